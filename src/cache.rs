@@ -1,0 +1,176 @@
+//! Tables by name.
+
+use std::any::{Any, type_name};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, LazyLock, PoisonError, RwLock};
+
+use crate::{Builder, Error, ErrorKind, Key, Stats, Table, Value};
+
+/// A set of named tables. Clones share them, and a table lives until it is dropped from here.
+///
+/// ```
+/// # tokio_test::block_on(async {
+/// let cache = ebbcache::Cache::new();
+/// cache.table("tides")?.set("dover", 4).await;
+/// assert_eq!(cache.table::<&str, i32>("tides")?.get("dover").await, Some(4));
+/// assert_eq!(cache.tables()[0].len, 1);
+///
+/// assert!(cache.drop_table("tides"));
+/// assert!(cache.find::<&str, i32>("tides")?.is_none());
+/// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+/// ```
+#[derive(Clone, Default)]
+pub struct Cache {
+    tables: Arc<RwLock<BTreeMap<String, Arc<Named>>>>,
+}
+
+/// A named table's size and counters. [`Cache`] has an example.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TableInfo {
+    /// The name that the cache knows it by.
+    pub name: String,
+    /// See [`Table::len`].
+    pub len: usize,
+    /// See [`Table::weight`].
+    pub weight: u64,
+    /// See [`Table::stats`].
+    pub stats: Stats,
+}
+
+struct Named {
+    local: Box<dyn AnyTable>,
+    /// What `table_with` built. `None` for a table made with defaults.
+    handle: Option<Box<dyn Any + Send + Sync>>,
+    type_name: &'static str,
+}
+
+trait AnyTable: Any + Send + Sync {
+    fn info(&self, name: &str) -> TableInfo;
+}
+
+impl<K: Key, V: Value> AnyTable for Table<K, V> {
+    fn info(&self, name: &str) -> TableInfo {
+        TableInfo { name: name.into(), len: self.len(), weight: self.weight(), stats: self.stats() }
+    }
+}
+
+impl Named {
+    fn local<K: Key, V: Value>(&self, name: &str) -> Result<Table<K, V>, Error> {
+        let local = (&*self.local as &dyn Any).downcast_ref().cloned();
+        local.ok_or_else(|| self.mismatch::<Table<K, V>>(name))
+    }
+
+    fn mismatch<Asked>(&self, name: &str) -> Error {
+        let (held, asked) = (self.type_name, type_name::<Asked>());
+        Error::new(ErrorKind::TypeMismatch, format!("table `{name}` is a {held}, not a {asked}"))
+    }
+}
+
+impl Cache {
+    /// An empty set. [`Cache`] has an example.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The process's own set.
+    ///
+    /// ```
+    /// use ebbcache::Cache;
+    /// let table = Cache::global().table::<String, u32>("tides")?;
+    /// assert_eq!(table.name(), "tides");
+    /// # Ok::<(), ebbcache::Error>(())
+    /// ```
+    pub fn global() -> &'static Self {
+        static GLOBAL: LazyLock<Cache> = LazyLock::new(Cache::new);
+        &GLOBAL
+    }
+
+    /// Finds a table, or makes one with defaults. For a loading or shared table's name it gives
+    /// the local table. [`Cache`] has an example.
+    ///
+    /// It fails with `TypeMismatch` if the name has other key or value types.
+    pub fn table<K: Key, V: Value>(&self, name: &str) -> Result<Table<K, V>, Error> {
+        let named = self.find_or_add(name, || Named {
+            local: Box::new(Table::<K, V>::builder().name(name).build()),
+            handle: None,
+            type_name: type_name::<Table<K, V>>(),
+        });
+        named.local(name)
+    }
+
+    /// Finds a table, or builds one if the name is new. `build` runs under no lock, and may run
+    /// in several racing callers, which all get the one table that wins.
+    ///
+    /// It fails with `TypeMismatch` if the name has other types, and with `Config` if
+    /// [`table`](Self::table) has already made it with defaults.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let cache = ebbcache::Cache::new();
+    /// let doubles = cache.table_with("doubles", |builder| {
+    ///     builder.max_entries(100).loader_fn(|n: u32| async move { Ok(Some(n * 2)) }).build()
+    /// })?;
+    /// assert_eq!(doubles.get(&2).await?, Some(4));
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub fn table_with<K: Key, V: Value, T>(
+        &self,
+        name: &str,
+        build: impl FnOnce(Builder<K, V>) -> T,
+    ) -> Result<T, Error>
+    where
+        T: AsRef<Table<K, V>> + Clone + Send + Sync + 'static,
+    {
+        let named = self.find_or_add(name, || {
+            let handle = build(Table::builder().name(name));
+            let local = Box::new(handle.as_ref().clone());
+            Named { local, handle: Some(Box::new(handle)), type_name: type_name::<T>() }
+        });
+        let Some(handle) = &named.handle else {
+            named.local::<K, V>(name)?;
+            let cause = format!("table `{name}` was made with defaults before it was given settings");
+            return Err(Error::new(ErrorKind::Config, cause));
+        };
+        handle.downcast_ref().cloned().ok_or_else(|| named.mismatch::<T>(name))
+    }
+
+    /// Finds a table, and never makes one. It fails as [`table`](Self::table) does. [`Cache`]
+    /// has an example.
+    pub fn find<K: Key, V: Value>(&self, name: &str) -> Result<Option<Table<K, V>>, Error> {
+        self.named(name).map(|named| named.local(name)).transpose()
+    }
+
+    /// Frees the name, and says whether it was taken. Handles that are out keep working.
+    /// [`Cache`] has an example.
+    pub fn drop_table(&self, name: &str) -> bool {
+        let dropped = self.tables.write().unwrap_or_else(PoisonError::into_inner).remove(name);
+        dropped.is_some()
+    }
+
+    /// Every table, by name. [`Cache`] has an example.
+    pub fn tables(&self) -> Vec<TableInfo> {
+        let tables = self.tables.read().unwrap_or_else(PoisonError::into_inner);
+        tables.iter().map(|(name, named)| named.local.info(name)).collect()
+    }
+
+    fn named(&self, name: &str) -> Option<Arc<Named>> {
+        self.tables.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
+    }
+
+    fn find_or_add(&self, name: &str, build: impl FnOnce() -> Named) -> Arc<Named> {
+        self.named(name).unwrap_or_else(|| {
+            // A table that loses the race is dropped after the lock, since its values may use us.
+            let built = Arc::new(build());
+            let mut tables = self.tables.write().unwrap_or_else(PoisonError::into_inner);
+            tables.entry(name.into()).or_insert_with(|| built.clone()).clone()
+        })
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").field("tables", &self.tables()).finish()
+    }
+}

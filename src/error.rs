@@ -1,0 +1,121 @@
+//! The crate's one error type.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+/// What a loader fails with. `?` turns any error into one.
+///
+/// ```
+/// let error: ebbcache::BoxError = "database is down".into();
+/// assert_eq!(error.to_string(), "database is down");
+/// ```
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a call failed. Clones are cheap, so one failed load can reach all its callers.
+///
+/// ```
+/// # tokio_test::block_on(async {
+/// use std::num::ParseIntError;
+/// let table = ebbcache::Table::<u8, u32>::new();
+/// let error = table.get_or_load(&1, || async { Ok("x".parse()?) }).await.unwrap_err();
+/// assert_eq!(error.kind(), ebbcache::ErrorKind::Loader);
+/// assert!(error.downcast_ref::<ParseIntError>().is_some());
+/// # });
+/// ```
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    cause: Option<BoxError>,
+}
+
+/// The kinds of [`Error`].
+///
+/// ```
+/// let cache = ebbcache::Cache::new();
+/// cache.table::<u32, u32>("ids").unwrap();
+/// let error = cache.table::<u32, String>("ids").unwrap_err();
+/// assert_eq!(error.kind(), ebbcache::ErrorKind::TypeMismatch);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The loader returned an error.
+    Loader,
+    /// The loader panicked, or other user code did while its value was stored.
+    Panicked,
+    /// The load outlasted [`load_timeout`](crate::Builder::load_timeout).
+    TimedOut,
+    /// A loader asked for a key that its own chain of loads is loading.
+    Cycle,
+    /// There is no Tokio runtime to run on, or it shut down.
+    NoRuntime,
+    /// The name belongs to a table of other types.
+    TypeMismatch,
+    /// A setting or a URL is wrong.
+    Config,
+    /// The shared store is unreachable, too slow, or refused the call.
+    Store,
+    /// A key or a value could not be serialized.
+    Codec,
+    /// A key or a value is past the shared store's limit.
+    TooLarge,
+}
+
+impl Error {
+    /// What went wrong. [`ErrorKind`] has an example.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The loader's own error, if it is an `E`. [`Error`] has an example.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.0.cause.as_ref()?.downcast_ref()
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details { kind, message: message.into(), cause: None }))
+    }
+
+    pub(crate) fn caused(kind: ErrorKind, what: &str, cause: impl Into<BoxError>) -> Self {
+        let cause = cause.into();
+        let message = format!("{what}: {cause}");
+        Self(Arc::new(Details { kind, message, cause: Some(cause) }))
+    }
+
+    /// An error of ours, from a nested load, keeps its kind.
+    pub(crate) fn from_loader(cause: BoxError) -> Self {
+        match cause.downcast::<Self>() {
+            Ok(ours) => *ours,
+            Err(theirs) => Self::caused(ErrorKind::Loader, "the loader failed", theirs),
+        }
+    }
+
+    pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Self::new(ErrorKind::Panicked, format!("the load panicked: {text}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { kind, message, .. } = &*self.0;
+        f.debug_struct("Error").field("kind", kind).field("message", message).finish()
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.cause.as_deref().map(|cause| cause as _)
+    }
+}

@@ -1,0 +1,72 @@
+//! The private queue of a filtered subscription or a watch.
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll, Waker};
+
+use super::Event;
+use crate::sync::Mutex;
+
+/// A drained queue keeps room for this many events.
+const KEPT_CAPACITY: usize = 64;
+
+pub(super) struct Queue<K, V> {
+    limit: usize,
+    state: Mutex<State<K, V>>,
+}
+
+struct State<K, V> {
+    events: VecDeque<Event<K, V>>,
+    missed: u64,
+    closed: bool,
+    reader: Option<Waker>,
+}
+
+impl<K, V> Queue<K, V> {
+    pub(super) fn new(limit: usize) -> Self {
+        let state = State { events: VecDeque::new(), missed: 0, closed: false, reader: None };
+        Self { limit: limit.max(1), state: Mutex::new(state) }
+    }
+
+    pub(super) fn push(&self, event: Event<K, V>) {
+        let mut state = self.state.lock();
+        let oldest = if state.events.len() == self.limit { state.events.pop_front() } else { None };
+        state.missed += u64::from(oldest.is_some());
+        state.events.push_back(event);
+        let reader = state.reader.take();
+        drop(state);
+        reader.into_iter().for_each(Waker::wake);
+    }
+
+    /// Counts an event that could not be copied for this reader.
+    pub(super) fn miss(&self) {
+        self.change(|state| state.missed += 1);
+    }
+
+    pub(super) fn close(&self) {
+        self.change(|state| state.closed = true);
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State<K, V>)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        let reader = state.reader.take();
+        drop(state);
+        reader.into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn poll(&self, cx: &mut Context<'_>) -> Poll<Option<Event<K, V>>> {
+        let mut state = self.state.lock();
+        if state.missed > 0 {
+            return Poll::Ready(Some(Event::Lagged { missed: std::mem::take(&mut state.missed) }));
+        }
+        let event = state.events.pop_front();
+        if state.events.is_empty() {
+            state.events.shrink_to(KEPT_CAPACITY);
+        }
+        if event.is_some() || state.closed {
+            return Poll::Ready(event);
+        }
+        state.reader = Some(cx.waker().clone());
+        Poll::Pending
+    }
+}

@@ -1,0 +1,88 @@
+//! Turns a requested `Expiry` and the table's settings into an entry's limits.
+
+use std::time::Duration;
+
+use super::life::IdleLimit;
+use super::{Expiry, Fixed};
+use crate::clock::{self, Clock, NEVER, Tick};
+
+pub(crate) type ExpiryBy<K, V> = Box<dyn Fn(&K, &V) -> Expiry + Send + Sync>;
+
+/// An `Expiry` with nothing left to choose, ready to apply under a lock.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    ttl: Tick,
+    not_after: Tick,
+    pub(super) idle: IdleLimit,
+}
+
+impl Limits {
+    /// The fixed deadline of an entry written at `now`.
+    #[inline]
+    pub(crate) fn deadline(self, now: Tick) -> Tick {
+        (now + self.ttl).min(self.not_after)
+    }
+
+    /// These limits, ending at `deadline` at the latest.
+    pub(crate) fn not_after(self, deadline: Tick) -> Self {
+        Self { not_after: self.not_after.min(deadline), ..self }
+    }
+
+    fn of(expiry: Expiry, clock: &Clock) -> Self {
+        let (ttl, not_after) = match expiry.fixed {
+            Fixed::TablesChoice | Fixed::Never => (NEVER, NEVER),
+            Fixed::After(ttl) => (clock::span(ttl), NEVER),
+            Fixed::At(deadline) => (NEVER, clock.tick(deadline)),
+        };
+        Self { ttl, not_after, idle: expiry.idle.map_or(IdleLimit::NONE, IdleLimit::new) }
+    }
+}
+
+pub(crate) struct Rules<K, V> {
+    default: Expiry,
+    by: Option<ExpiryBy<K, V>>,
+    jitter: f64,
+    /// The table's choice, where it is the same for every entry.
+    constant: Option<Limits>,
+}
+
+impl<K, V> Rules<K, V> {
+    pub(crate) fn new(
+        default: Expiry,
+        by: Option<ExpiryBy<K, V>>,
+        jitter: f64,
+        clock: &Clock,
+    ) -> Self {
+        let constant = (by.is_none() && jitter == 0.0).then(|| Limits::of(default, clock));
+        Self { default, by, jitter, constant }
+    }
+
+    #[inline]
+    pub(crate) fn limits(&self, asked: Expiry, key: &K, value: &V, clock: &Clock) -> Limits {
+        match (asked, self.constant) {
+            (Expiry { fixed: Fixed::TablesChoice, idle: None }, Some(limits)) => limits,
+            _ => Limits::of(self.choose(asked, key, value), clock),
+        }
+    }
+
+    fn choose(&self, asked: Expiry, key: &K, value: &V) -> Expiry {
+        if asked.fixed != Fixed::TablesChoice {
+            return asked;
+        }
+        let for_entry = self.by.as_ref().map_or(Expiry::DEFAULT, |by| by(key, value));
+        let mut chosen = asked.or(for_entry).or(self.default);
+        if let Fixed::After(ttl) = &mut chosen.fixed {
+            *ttl = self.shorten(*ttl);
+        }
+        chosen
+    }
+
+    fn shorten(&self, ttl: Duration) -> Duration {
+        let span = clock::span(ttl);
+        if span == NEVER || self.jitter == 0.0 {
+            return ttl;
+        }
+        let cut = span as f64 * self.jitter * fastrand::f64();
+        ttl.saturating_sub(Duration::from_micros(cut as u64))
+    }
+}

@@ -1,0 +1,148 @@
+//! One shard's reminders to look at a key's deadline.
+//!
+//! Whatever has a deadline has a record under its hash, due no later than that deadline rounded
+//! up to a millisecond. Hits, later deadlines and removals leave records alone: one that falls
+//! due early is filed again, and those that are left over are compacted away.
+//!
+//! With one TTL, records arrive in order and go through a queue. The rest go through a heap.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use foldhash::{HashSet, HashSetExt};
+
+use crate::clock::{MILLISECOND, NEVER, Tick};
+use crate::hash::KeyHash;
+
+/// How far behind the present a new base is put, since threads disagree a little on the time.
+const BASE_MARGIN_MS: u64 = 1 << 20;
+/// The base moves up after 25 days, so records always reach 25 days ahead.
+const BASE_LIFE_MS: u64 = 1 << 31;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Record {
+    ms_after_base: u32,
+    hash: KeyHash,
+}
+
+#[derive(Default)]
+pub(crate) struct Timers {
+    base_ms: u64,
+    in_order: VecDeque<Record>,
+    out_of_order: BinaryHeap<Reverse<Record>>,
+}
+
+impl Timers {
+    #[inline]
+    pub(crate) fn file(&mut self, hash: KeyHash, deadline: Tick, now: Tick) {
+        let now_ms = now / MILLISECOND;
+        if now_ms.wrapping_sub(self.base_ms) > BASE_LIFE_MS {
+            self.rebase(now_ms.saturating_sub(BASE_MARGIN_MS));
+        }
+        let ms_after_base = offset(deadline.div_ceil(MILLISECOND), self.base_ms);
+        let record = Record { ms_after_base, hash };
+        if self.is_in_order(record) {
+            return self.append(record);
+        }
+        // Moving the last one aside stops a single far deadline from blocking the queue.
+        self.out_of_order.extend(self.in_order.pop_back().map(Reverse));
+        if self.is_in_order(record) {
+            self.append(record);
+        } else {
+            self.out_of_order.push(Reverse(record));
+        }
+    }
+
+    #[inline]
+    fn is_in_order(&self, record: Record) -> bool {
+        self.in_order.back().is_none_or(|last| last.ms_after_base <= record.ms_after_base)
+    }
+
+    #[inline]
+    fn append(&mut self, record: Record) {
+        if self.in_order.len() == self.in_order.capacity() {
+            self.in_order.reserve_exact(self.in_order.len() / 4 + 8);
+        }
+        self.in_order.push_back(record);
+    }
+
+    #[inline]
+    fn due(&self, record: Option<&Record>) -> Tick {
+        record.map_or(NEVER, |record| (self.base_ms + u64::from(record.ms_after_base)) * MILLISECOND)
+    }
+
+    #[inline]
+    pub(crate) fn next_due(&self) -> Tick {
+        let heap_top = self.out_of_order.peek().map(|top| &top.0);
+        self.due(self.in_order.front()).min(self.due(heap_top))
+    }
+
+    #[inline]
+    pub(crate) fn pop_due(&mut self, now: Tick) -> Option<KeyHash> {
+        if self.due(self.in_order.front()) <= now {
+            self.in_order.pop_front().map(|record| record.hash)
+        } else if self.next_due() <= now {
+            self.out_of_order.pop().map(|record| record.0.hash)
+        } else {
+            None
+        }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.in_order.len() + self.out_of_order.len()
+    }
+
+    /// Whether there are too many records for `held` keys. Small shards get more slack, which
+    /// makes compaction rarer where its memory does not matter.
+    #[inline]
+    pub(crate) fn is_bloated(&self, held: usize) -> bool {
+        self.len() > held + (held / 2).max((held * 4).min(2_048)) + 16
+    }
+
+    /// Keeps the earliest record of each hash that is still `wanted`.
+    pub(crate) fn compact(&mut self, held: usize, mut wanted: impl FnMut(KeyHash) -> bool) {
+        self.merge();
+        let mut kept = HashSet::with_capacity(held);
+        self.in_order.retain(|record| wanted(record.hash) && kept.insert(record.hash));
+    }
+
+    /// Gives back the memory of records that are gone.
+    pub(crate) fn shrink(&mut self) {
+        if self.in_order.capacity() > self.in_order.len() * 4 + 8 {
+            self.in_order.shrink_to(self.in_order.len() * 2);
+        }
+        if self.out_of_order.capacity() > self.out_of_order.len() * 4 + 8 {
+            self.out_of_order.shrink_to(self.out_of_order.len() * 2);
+        }
+    }
+
+    fn merge(&mut self) {
+        if !self.out_of_order.is_empty() {
+            let heap = std::mem::take(&mut self.out_of_order);
+            self.in_order.extend(heap.into_iter().map(|record| record.0));
+            self.in_order.make_contiguous().sort_unstable();
+        }
+    }
+
+    #[cold]
+    fn rebase(&mut self, base_ms: u64) {
+        self.merge();
+        for record in &mut self.in_order {
+            record.ms_after_base = offset(self.base_ms + u64::from(record.ms_after_base), base_ms);
+        }
+        self.base_ms = base_ms;
+    }
+
+    #[cfg(test)]
+    pub(crate) fn earliest(&self, hash: KeyHash) -> Tick {
+        let records = self.in_order.iter().chain(self.out_of_order.iter().map(|record| &record.0));
+        self.due(records.filter(|record| record.hash == hash).min())
+    }
+}
+
+/// A deadline out of reach gets the last offset, falls due early and is filed again.
+#[inline]
+fn offset(ms: u64, base_ms: u64) -> u32 {
+    u32::try_from(ms.saturating_sub(base_ms)).unwrap_or(u32::MAX)
+}

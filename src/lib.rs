@@ -1,0 +1,33 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+#![deny(missing_docs)]
+
+mod bounds;
+mod builder;
+mod cache;
+mod clock;
+mod contain;
+mod entry;
+mod error;
+mod events;
+mod eviction;
+mod expiry;
+mod hash;
+mod load;
+mod stats;
+mod sync;
+mod table;
+mod tasks;
+
+pub use async_trait::async_trait;
+
+pub use bounds::{Key, Value};
+pub use builder::{Builder, NoLoader, WithLoader};
+pub use cache::{Cache, TableInfo};
+pub use entry::{Entry, Ttl};
+pub use error::{BoxError, Error, ErrorKind};
+pub use events::{Event, Events};
+pub use expiry::Expiry;
+pub use load::{BatchLoader, Loader, LoadingTable, WeakLoadingTable};
+pub use stats::Stats;
+pub use table::{Iter, Table, WeakTable};

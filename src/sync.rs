@@ -1,0 +1,37 @@
+//! The locks and atomics that the table's protocols are built from.
+
+use std::sync::PoisonError;
+pub(crate) use std::sync::MutexGuard;
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use dashmap::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+/// A mutex without poisoning: user code only runs where the data is consistent.
+#[derive(Default)]
+pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(std::sync::Mutex::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[inline]
+pub(crate) fn read<T>(shard: &RwLock<T>) -> RwLockReadGuard<'_, T> {
+    shard.read()
+}
+
+#[inline]
+pub(crate) fn write<T>(shard: &RwLock<T>) -> RwLockWriteGuard<'_, T> {
+    shard.write()
+}
+
+/// Keeps a value that threads write to off its neighbours' cache lines.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Padded<T>(pub(crate) T);

@@ -1,0 +1,95 @@
+//! Looks at every entry.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fmt;
+use std::ops::Range;
+
+use super::Table;
+use crate::{Entry, Key, Value};
+
+impl<K: Key, V: Value> Table<K, V> {
+    /// Every live entry, in no order. [`Iter`] has an example.
+    pub fn iter(&self) -> Iter<K, V> {
+        Iter { table: self.clone(), shards: 0..self.core.shard_count(), keys: Vec::new() }
+    }
+
+    /// The `n` live entries with the most hits, most first.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::new();
+    /// table.set("cold", 1).await;
+    /// table.set("hot", 2).await;
+    /// table.get("hot").await;
+    /// assert_eq!(table.most_accessed(1)[0].0, "hot");
+    /// # });
+    /// ```
+    pub fn most_accessed(&self, n: usize) -> Vec<(K, Entry<V>)> {
+        let clock = &self.core.clock;
+        let mut best: Vec<(K, Entry<V>)> = Vec::new();
+        let mut weakest_first = BinaryHeap::new();
+        for item in &self.core.map {
+            let (life, hits) = (&item.life, item.life.hits());
+            let place = match weakest_first.peek() {
+                _ if best.len() < n => best.len(),
+                Some(Reverse((weakest, place))) if hits > *weakest => *place,
+                _ => continue,
+            };
+            if !life.is_live(clock.now_against(life.deadline())) {
+                continue;
+            }
+            best.push((item.key().clone(), item.entry(clock)));
+            if best.len() > n {
+                best.swap_remove(place);
+                weakest_first.pop();
+            }
+            weakest_first.push(Reverse((hits, place)));
+        }
+        best.sort_by_key(|(_, entry)| Reverse(entry.hits));
+        best
+    }
+}
+
+/// An iterator over a table's live entries, which keeps the table alive.
+///
+/// It holds no lock between items, so the loop may use the table and await. It yields once each
+/// entry that is there throughout, as it is at that moment.
+///
+/// ```
+/// # tokio_test::block_on(async {
+/// let table = ebbcache::Table::new();
+/// table.set("tide", 4).await;
+/// for (key, entry) in table.iter() {
+///     assert_eq!(table.delete(key).await, Some(entry.value));
+/// }
+/// assert!(table.is_empty());
+/// # });
+/// ```
+pub struct Iter<K, V> {
+    table: Table<K, V>,
+    shards: Range<usize>,
+    keys: Vec<K>,
+}
+
+impl<K: Key, V: Value> Iterator for Iter<K, V> {
+    type Item = (K, Entry<V>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            while let Some(key) = self.keys.pop() {
+                if let Some(entry) = self.table.peek(&key) {
+                    return Some((key, entry));
+                }
+            }
+            let copies = self.table.core.copy_shard(self.shards.next()?, |_| {});
+            self.keys.extend(copies.into_iter().map(|(key, _)| key));
+        }
+    }
+}
+
+impl<K, V> fmt::Debug for Iter<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.table.debug_as("Iter", f)
+    }
+}

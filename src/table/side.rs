@@ -1,0 +1,110 @@
+//! What a shard holds beside its entries. It is used only under the shard's write lock.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use hashbrown::HashTable;
+
+use super::flight::Flight;
+use crate::clock::Tick;
+use crate::eviction::Node;
+use crate::expiry::Timers;
+use crate::hash::KeyHash;
+use crate::sync::{AtomicBool, Mutex, MutexGuard};
+use crate::{Entry, Error};
+
+/// A running load's right to store its result. A write revokes it.
+pub(super) struct Claim<K, V> {
+    pub(super) key: K,
+    pub(super) hash: KeyHash,
+    pub(super) flight: Arc<Flight<V>>,
+}
+
+/// Something remembered about a key, which only loading reads can see.
+pub(super) struct Shadow<K, V> {
+    pub(super) key: K,
+    pub(super) hash: KeyHash,
+    pub(super) node: Node,
+    pub(super) weight: u64,
+    pub(super) until: Tick,
+    pub(super) memory: Memory<V>,
+}
+
+pub(crate) enum Memory<V> {
+    NotFound,
+    Failed(Error),
+    /// The value that expired.
+    Stale(Entry<V>),
+    /// The live entry's refresh failed, and is not to be tried again yet.
+    RefreshFailed,
+}
+
+pub(super) struct Side<K, V> {
+    pub(super) timers: Timers,
+    pub(super) claims: HashTable<Claim<K, V>>,
+    pub(super) shadows: HashTable<Shadow<K, V>>,
+}
+
+pub(super) struct SideCell<K, V> {
+    /// There may be claims or shadows. While it is clear, an overwrite needs no side data.
+    has_load_state: AtomicBool,
+    side: OnceLock<Box<Mutex<Side<K, V>>>>,
+}
+
+impl<K, V> Default for SideCell<K, V> {
+    fn default() -> Self {
+        Self { has_load_state: AtomicBool::new(false), side: OnceLock::new() }
+    }
+}
+
+/// Takes the side data's lock on first use. The shard's lock keeps it uncontended.
+pub(super) struct LazySide<'a, K, V> {
+    cell: &'a SideCell<K, V>,
+    guard: Option<MutexGuard<'a, Side<K, V>>>,
+}
+
+impl<'a, K, V> LazySide<'a, K, V> {
+    #[inline]
+    pub(super) fn new(cell: &'a SideCell<K, V>) -> Self {
+        Self { cell, guard: None }
+    }
+
+    #[inline]
+    pub(super) fn get(&mut self) -> &mut Side<K, V> {
+        let empty = || {
+            let (timers, claims, shadows) = Default::default();
+            Box::new(Mutex::new(Side { timers, claims, shadows }))
+        };
+        self.guard.get_or_insert_with(|| self.cell.side.get_or_init(empty).lock())
+    }
+
+    #[inline]
+    pub(super) fn if_present(&mut self) -> Option<&mut Side<K, V>> {
+        self.cell.side.get().map(|_| self.get())
+    }
+
+    #[inline]
+    pub(super) fn if_loading(&mut self) -> Option<&mut Side<K, V>> {
+        self.cell.has_load_state.load(Relaxed).then(|| self.get())
+    }
+
+    /// Call it after adding or removing a claim or a shadow.
+    pub(super) fn note_load_state(&mut self) {
+        let side = self.get();
+        let any = !side.claims.is_empty() || !side.shadows.is_empty();
+        if is_sparse(side.claims.len(), side.claims.capacity()) {
+            side.claims.shrink_to(side.claims.len() * 2, |claim| claim.hash.wide());
+        }
+        if is_sparse(side.shadows.len(), side.shadows.capacity()) {
+            side.shadows.shrink_to(side.shadows.len() * 2, |shadow| shadow.hash.wide());
+        }
+        self.cell.has_load_state.store(any, Relaxed);
+    }
+}
+
+/// Whether a hash table should shrink. A tiny one is kept, or a key that comes and goes would
+/// allocate each time.
+#[inline]
+pub(super) fn is_sparse(len: usize, capacity: usize) -> bool {
+    capacity > 7 && len * 8 < capacity
+}

@@ -1,0 +1,62 @@
+//! The three ways to listen to a table.
+
+use std::borrow::Borrow;
+use std::hash::Hash;
+
+use super::Table;
+use crate::{Event, Events, Key, Value};
+
+impl<K: Key, V: Value> Table<K, V> {
+    /// Every event from now on. A subscriber that falls more than
+    /// [`event_buffer`](crate::Builder::event_buffer) behind gets [`Event::Lagged`] and carries
+    /// on; it never slows the table. [`Events`] has an example.
+    pub fn subscribe(&self) -> Events<K, V> {
+        self.core.events.subscribe()
+    }
+
+    /// The events that pass `keep`, in a queue of their own that grows on demand up to `buffer`
+    /// (at least 1). With `usize::MAX` it misses nothing.
+    ///
+    /// `keep` runs on the writing thread and must not call the table. If it panics, that event
+    /// is not kept.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// use ebbcache::{Event, Table};
+    /// let table = Table::new();
+    /// let mut deleted = table.subscribe_filtered(usize::MAX, |e| matches!(e, Event::Deleted { .. }));
+    /// table.set("tide", 4).await;
+    /// assert!(deleted.try_recv().is_none());
+    /// table.delete("tide").await;
+    /// assert_eq!(deleted.try_recv().unwrap().value(), Some(&4));
+    /// # });
+    /// ```
+    pub fn subscribe_filtered(
+        &self,
+        buffer: usize,
+        keep: impl Fn(&Event<K, V>) -> bool + Send + Sync + 'static,
+    ) -> Events<K, V> {
+        self.core.events.subscribe_filtered(buffer, Box::new(keep))
+    }
+
+    /// The events of one key, present or not yet. It lags past
+    /// [`event_buffer`](crate::Builder::event_buffer).
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::<String, u32>::new();
+    /// let mut tide = table.watch("tide");
+    /// table.set("wind".into(), 9).await;
+    /// table.set("tide".into(), 4).await;
+    /// assert_eq!(tide.recv().await.unwrap().value(), Some(&4));
+    /// # });
+    /// ```
+    pub fn watch<Q>(&self, key: &Q) -> Events<K, V>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let hash = self.core.hash(key);
+        self.core.events.watch(self.core.shard_of(hash), hash, key.to_owned().into())
+    }
+}

@@ -1,0 +1,111 @@
+//! A writer's work on timers: filing them, following them up, and giving memory back.
+
+use super::{Cause, Writer};
+use crate::clock::{NEVER, Tick};
+use crate::expiry::Timers;
+use crate::hash::KeyHash;
+use crate::table::core::{Pair, each_with_hash, rehash};
+use crate::table::side::{Side, is_sparse};
+use crate::{Key, Value};
+
+impl<K: Key, V: Value> Writer<'_, K, V> {
+    #[inline(never)]
+    pub(super) fn file(&mut self, hash: KeyHash, deadline: Tick) {
+        self.side.get().timers.file(hash, deadline, self.now);
+        self.compact_timers();
+        self.publish_next_due();
+    }
+
+    /// Follows up to `limit` due records, and says how many there were.
+    pub(in crate::table) fn reap(&mut self, limit: usize) -> usize {
+        let mut handled = 0;
+        while handled < limit {
+            let Some(hash) = self.side.get().timers.pop_due(self.now) else { break };
+            handled += 1;
+            let deadline = self.reap_hash(hash);
+            if deadline != NEVER {
+                self.side.get().timers.file(hash, deadline, self.now);
+            }
+        }
+        // In a backlog, what a shrink would move is about to leave anyway.
+        if handled < limit {
+            self.tidy();
+            self.side.get().timers.shrink();
+        }
+        self.publish_next_due();
+        handled
+    }
+
+    /// Removes all that is due under `hash`, and gives the first deadline of the rest.
+    #[inline]
+    pub(in crate::table) fn reap_hash(&mut self, hash: KeyHash) -> Tick {
+        let now = self.now;
+        let mut next = NEVER;
+        let mut is_due = |(_, slot): &Pair<K, V>| {
+            let slot = slot.get();
+            let due = slot.hash == hash && !slot.life.is_live(now);
+            if slot.hash == hash && !due {
+                next = next.min(slot.life.deadline());
+            }
+            due
+        };
+        while let Some(pair) = self.map.remove_entry(hash.wide(), &mut is_due) {
+            self.discard(pair, Cause::Expired);
+        }
+        self.remove_shadows(hash, |shadow| {
+            if shadow.until > now {
+                next = next.min(shadow.until);
+            }
+            shadow.until <= now
+        });
+        next
+    }
+
+    /// Shrinks a shard that has mostly emptied.
+    #[inline]
+    pub(in crate::table) fn tidy(&mut self) {
+        if is_sparse(self.map.len(), self.map.capacity()) {
+            self.shrink();
+        }
+    }
+
+    #[cold]
+    fn shrink(&mut self) {
+        let wanted = self.map.len() * 2;
+        self.map.shrink_to(wanted, rehash);
+        if self.side.if_present().is_some() {
+            self.compact_timers();
+            self.side.get().timers.shrink();
+            self.publish_next_due();
+        }
+    }
+
+    pub(super) fn drop_timers(&mut self) {
+        if let Some(side) = self.side.if_present() {
+            side.timers = Timers::default();
+            self.publish_next_due();
+        }
+    }
+
+    #[inline]
+    fn compact_timers(&mut self) {
+        let Side { timers, shadows, .. } = self.side.get();
+        let held = self.map.len() + shadows.len();
+        if !timers.is_bloated(held) {
+            return;
+        }
+        timers.compact(held, |hash| {
+            let mut timed = shadows.find(hash.wide(), |shadow| shadow.hash == hash).is_some();
+            each_with_hash(&self.map, hash, |slot| timed |= slot.life.deadline() != NEVER);
+            timed
+        });
+    }
+
+    #[inline]
+    fn publish_next_due(&mut self) {
+        let due = self.side.get().timers.next_due();
+        if self.after.core.expirer.schedule.set(self.after.shard, due) {
+            self.after.wake_expirer();
+        }
+    }
+}
