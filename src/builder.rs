@@ -142,7 +142,8 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
         max: u64,
         weigher: impl Fn(&K, &V) -> u64 + Send + Sync + 'static,
     ) -> Self {
-        (self.settings.max, self.settings.weigher) = (Some(max), Some(Box::new(weigher)));
+        self.settings.max = Some(max);
+        self.settings.weigher = Some(Box::new(weigher));
         self
     }
 
@@ -256,7 +257,10 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
 
     /// Puts `loader` behind misses. [`Loader`] has an example.
     pub fn loader(self, loader: impl Loader<K, V>) -> Builder<K, V, WithLoader<K, V>> {
-        Builder { settings: self.settings, loader: WithLoader(UserLoader::Single(Arc::new(loader))) }
+        Builder {
+            settings: self.settings,
+            loader: WithLoader(UserLoader::Single(Arc::new(loader))),
+        }
     }
 
     /// Puts a loader of many keys at once behind misses. [`BatchLoader`] has an example.

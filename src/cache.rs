@@ -130,7 +130,8 @@ impl Cache {
         });
         let Some(handle) = &named.handle else {
             named.local::<K, V>(name)?;
-            let cause = format!("table `{name}` was made with defaults before it was given settings");
+            let cause =
+                format!("table `{name}` was made with defaults before it was given settings");
             return Err(Error::new(ErrorKind::Config, cause));
         };
         handle.downcast_ref().cloned().ok_or_else(|| named.mismatch::<T>(name))

@@ -35,13 +35,6 @@ pub struct Entry<V> {
     pub stale: bool,
 }
 
-impl<V> Entry<V> {
-    pub(crate) fn with_value<T>(&self, value: T) -> Entry<T> {
-        let Self { created, accessed, hits, idle, expires_at, stale, .. } = *self;
-        Entry { value, created, accessed, hits, idle, expires_at, stale }
-    }
-}
-
 /// How long a live entry has left.
 ///
 /// ```

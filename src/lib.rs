@@ -14,6 +14,8 @@ mod eviction;
 mod expiry;
 mod hash;
 mod load;
+#[cfg(test)]
+mod model;
 mod stats;
 mod sync;
 mod table;

@@ -1,7 +1,7 @@
 //! The locks and atomics that the table's protocols are built from.
 
-use std::sync::PoisonError;
 pub(crate) use std::sync::MutexGuard;
+use std::sync::PoisonError;
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use dashmap::{RwLock, RwLockReadGuard, RwLockWriteGuard};

@@ -14,15 +14,16 @@ use tokio::sync::broadcast;
 use super::queue::Queue;
 use super::stream::Source;
 use super::{Event, Events};
-use crate::{Key, Value};
 use crate::contain::contain;
 use crate::hash::KeyHash;
 use crate::sync::{AtomicUsize, Mutex};
+use crate::{Key, Value};
 
 /// An outbox keeps room for this many events between flushes.
 const KEPT_CAPACITY: usize = 4;
 
 type Filter<K, V> = Box<dyn Fn(&Event<K, V>) -> bool + Send + Sync>;
+type LazyOutbox<K, V> = OnceLock<Box<Outbox<K, V>>>;
 type Staged<K, V> = Vec<(KeyHash, Event<K, V>)>;
 type Listeners<K, V> = SmallVec<[Arc<Listener<K, V>>; 1]>;
 
@@ -54,7 +55,7 @@ pub(crate) struct Hub<K, V> {
     /// Made on first use, since it allocates all its slots.
     channel: OnceLock<broadcast::Sender<Event<K, V>>>,
     filtered: Mutex<Arc<Listeners<K, V>>>,
-    outboxes: Box<[OnceLock<Box<Outbox<K, V>>>]>,
+    outboxes: Box<[LazyOutbox<K, V>]>,
 }
 
 impl<K: Key, V: Value> Hub<K, V> {
@@ -100,7 +101,8 @@ impl<K: Key, V: Value> Hub<K, V> {
         let outbox = self.outbox(shard);
         let mut sending = outbox.sending.lock();
         std::mem::swap(&mut *sending, &mut *outbox.staged.lock());
-        let filtered = (self.filtered_count.load(SeqCst) != 0).then(|| self.filtered.lock().clone());
+        let filtered =
+            (self.filtered_count.load(SeqCst) != 0).then(|| self.filtered.lock().clone());
         for (hash, event) in sending.drain(..) {
             for listener in filtered.iter().flat_map(|listeners| listeners.iter()) {
                 self.offer(listener, &event);

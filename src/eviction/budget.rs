@@ -39,7 +39,8 @@ impl Node {
 
     #[inline]
     fn parts(self) -> Option<(usize, u32)> {
-        (self < Self::DOOMED).then_some(((self.0 >> INDEX_BITS) as usize, self.0 & ((1 << INDEX_BITS) - 1)))
+        (self < Self::DOOMED)
+            .then_some(((self.0 >> INDEX_BITS) as usize, self.0 & ((1 << INDEX_BITS) - 1)))
     }
 }
 
@@ -149,23 +150,19 @@ impl Budget {
 
         let mut freed = 0u64;
         while !reserved {
-            let own = match state.donor {
+            let mut chosen = match state.donor {
                 None => self.choose(home, &mut state, &mut arrival),
                 Some(_) => None,
             };
-            let chosen = match own {
-                Some(chosen) => Some(chosen),
-                None => {
-                    let first = state.donor.unwrap_or(home);
-                    drop(state);
-                    let chosen = self.choose_anywhere(first);
-                    if chosen.is_none() && weight > self.max.load(SeqCst) {
-                        return None;
-                    }
-                    state = self.lock(home);
-                    chosen
+            if chosen.is_none() {
+                let first = state.donor.unwrap_or(home);
+                drop(state);
+                chosen = self.choose_anywhere(first);
+                if chosen.is_none() && weight > self.max.load(SeqCst) {
+                    return None;
                 }
-            };
+                state = self.lock(home);
+            }
             if let Some((victim, victim_weight)) = chosen {
                 victims.push(victim);
                 // Handing the weight over directly leaves a full table's total unwritten.
@@ -203,7 +200,12 @@ impl Budget {
     }
 
     #[inline]
-    fn choose(&self, lane: usize, state: &mut LaneState, arrival: &mut Arrival) -> Option<(Victim, u64)> {
+    fn choose(
+        &self,
+        lane: usize,
+        state: &mut LaneState,
+        arrival: &mut Arrival,
+    ) -> Option<(Victim, u64)> {
         let ticket = state.policy.victim(arrival, &self.lane(lane).uses)?;
         let victim = Victim { hash: ticket.hash, node: Node::new(lane, ticket.index()) };
         Some((victim, state.policy.queues.weight(ticket.index())))
@@ -246,7 +248,8 @@ impl Budget {
         let Some((lane, index)) = node.parts() else { return Some(Node::NONE) };
         let policy = &mut self.lock(lane).policy;
         let (weight, _) = policy.unlink(index);
-        let Some(ticket) = (weight != 0).then(|| policy.queues.issue(hash, weight)).flatten() else {
+        let Some(ticket) = (weight != 0).then(|| policy.queues.issue(hash, weight)).flatten()
+        else {
             self.free(weight);
             return None;
         };
@@ -271,7 +274,8 @@ impl Budget {
             lanes.filter_map(|(lane, number)| Some((lane.get()?.len.0.load(Relaxed), number)))
         };
         let fair = own + own / 4 + 2 * usize::from(REVIEW_PERIOD);
-        let too_large = |&(len, number): &(usize, usize)| len > if number < open { fair } else { 0 };
+        let too_large =
+            |&(len, number): &(usize, usize)| len > if number < open { fair } else { 0 };
         state.donor = lens().filter(too_large).max().map(|(_, number)| number);
         if self.weighted {
             let held: usize = lens().map(|(len, _)| len).sum();
@@ -285,7 +289,9 @@ impl Budget {
         let mut entries = Vec::new();
         for number in (0..MAX_LANES).filter(|number| self.lanes[*number].get().is_some()) {
             let linked = self.lock(number).policy.queues.audit().into_iter();
-            entries.extend(linked.map(|(index, hash, weight)| (Node::new(number, index), hash, weight)));
+            entries.extend(
+                linked.map(|(index, hash, weight)| (Node::new(number, index), hash, weight)),
+            );
         }
         assert_eq!(entries.iter().map(|entry| entry.2).sum::<u64>(), self.total());
         assert!(self.has_room_for(0), "over the budget");

@@ -107,8 +107,10 @@ impl Policy {
         if let Some(spent) = self.queues.pop(Area::Spent) {
             return Some(spent);
         }
-        if std::mem::take(&mut arrival.displaces) {
-            if let Some(beaten) = self.evict_from_main() { return Some(beaten); }
+        if std::mem::take(&mut arrival.displaces)
+            && let Some(beaten) = self.evict_from_main()
+        {
+            return Some(beaten);
         }
         for _ in 0..MAX_MOVES {
             if self.queues.count(Area::Main) > self.main_share() {
@@ -178,7 +180,8 @@ impl Policy {
     }
 
     fn beats_front(&mut self, hash: KeyHash) -> bool {
-        let Some((front, history)) = self.queues.front(Area::Main).zip(self.history.as_ref()) else {
+        let Some((front, history)) = self.queues.front(Area::Main).zip(self.history.as_ref())
+        else {
             return false;
         };
         let defence = history.sketch.estimate(front.hash) + u64::from(front.has(Ticket::UNCOUNTED));

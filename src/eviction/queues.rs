@@ -180,7 +180,8 @@ impl Queues {
             queue.shrink_to(queue.len() * 2);
         }
         self.gone_tickets = 0;
-        let in_use = self.places.iter().rposition(|place| *place != Place::Gone).map_or(0, |last| last + 1);
+        let in_use =
+            self.places.iter().rposition(|place| *place != Place::Gone).map_or(0, |last| last + 1);
         self.places.truncate(in_use);
         self.places.shrink_to(in_use * 2);
         self.weights.truncate(in_use);
@@ -197,9 +198,12 @@ impl Queues {
         let mut entries = Vec::new();
         for area in [Area::Fresh, Area::Small, Area::Main, Area::Spent] {
             let queue = self.queues[area as usize].iter();
-            let live = queue.filter(|ticket| self.places[ticket.index() as usize] == Place::In(area));
+            let live =
+                queue.filter(|ticket| self.places[ticket.index() as usize] == Place::In(area));
             let before = entries.len();
-            entries.extend(live.map(|ticket| (ticket.index(), ticket.hash, self.weight(ticket.index()))));
+            entries.extend(
+                live.map(|ticket| (ticket.index(), ticket.hash, self.weight(ticket.index()))),
+            );
             assert_eq!(entries.len() - before, self.count(area));
         }
         let tickets: usize = self.queues.iter().map(VecDeque::len).sum();

@@ -106,7 +106,8 @@ impl Life {
     }
 
     fn is_within(&self, idle: Tick, now: Tick) -> bool {
-        let lapse = |word| (word & LAPSED == 0 && accessed(word) + idle <= now).then_some(word | LAPSED);
+        let lapse =
+            |word| (word & LAPSED == 0 && accessed(word) + idle <= now).then_some(word | LAPSED);
         self.access.fetch_update(Relaxed, Relaxed, lapse).is_err_and(|word| word & LAPSED == 0)
     }
 

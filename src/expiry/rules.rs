@@ -17,6 +17,8 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
+    pub(crate) const NONE: Self = Self { ttl: NEVER, not_after: NEVER, idle: IdleLimit::NONE };
+
     /// The fixed deadline of an entry written at `now`.
     #[inline]
     pub(crate) fn deadline(self, now: Tick) -> Tick {

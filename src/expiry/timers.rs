@@ -68,7 +68,8 @@ impl Timers {
 
     #[inline]
     fn due(&self, record: Option<&Record>) -> Tick {
-        record.map_or(NEVER, |record| (self.base_ms + u64::from(record.ms_after_base)) * MILLISECOND)
+        record
+            .map_or(NEVER, |record| (self.base_ms + u64::from(record.ms_after_base)) * MILLISECOND)
     }
 
     #[inline]

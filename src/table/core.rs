@@ -64,6 +64,8 @@ pub(crate) struct Core<K, V> {
     pub(super) resizing: AtomicBool,
     pub(crate) loading: LoadSettings,
     pub(crate) load_permits: Option<Arc<Semaphore>>,
+    /// What a higher layer keeps for as long as any handle lives, plain ones included.
+    pub(crate) attached: OnceLock<Arc<dyn Send + Sync>>,
     pub(crate) tasks: Tasks,
     pub(crate) weak: Weak<Self>,
 }
@@ -92,6 +94,7 @@ impl<K: Key, V: Value> Core<K, V> {
             resizing: AtomicBool::new(false),
             loading: settings.loading,
             load_permits: settings.max_concurrent_loads.map(|n| Arc::new(Semaphore::new(n))),
+            attached: OnceLock::new(),
             tasks: Tasks::new(settings.runtime),
             weak: weak.clone(),
             name,
@@ -189,7 +192,11 @@ pub(super) fn rehash<K, V>((_, slot): &Pair<K, V>) -> u64 {
 
 /// Shows `visit` every slot with this hash.
 #[inline]
-pub(super) fn each_with_hash<K, V>(shard: &Shard<K, V>, hash: KeyHash, mut visit: impl FnMut(&Slot<V>)) {
+pub(super) fn each_with_hash<K, V>(
+    shard: &Shard<K, V>,
+    hash: KeyHash,
+    mut visit: impl FnMut(&Slot<V>),
+) {
     shard.get(hash.wide(), |(_, slot)| {
         if slot.get().hash == hash {
             visit(slot.get());

@@ -14,7 +14,20 @@ pub(crate) enum Outcome<V> {
     Failed { error: Error, stale: Option<Entry<V>> },
 }
 
+impl<V: Clone> Outcome<V> {
+    /// The result, with no stale value in place of an error.
+    pub(crate) fn fresh(&self) -> Result<Option<Entry<V>>, Error> {
+        match self {
+            Self::Found(entry) => Ok(Some(entry.clone())),
+            Self::NotFound => Ok(None),
+            Self::Failed { error, .. } => Err(error.clone()),
+        }
+    }
+}
+
 pub(crate) struct Flight<V> {
+    /// Callers may wait for a load, which has its own task, but not for a write to a store.
+    is_load: bool,
     outcome: SetOnce<Outcome<V>>,
     /// It rises only under the shard's lock, so a zero that is read there stays zero.
     waiters: AtomicUsize,
@@ -24,9 +37,17 @@ pub(crate) struct Flight<V> {
 }
 
 impl<V> Flight<V> {
-    pub(super) fn new() -> Arc<Self> {
+    pub(crate) fn for_load() -> Arc<Self> {
+        Self::new(true)
+    }
+
+    fn new(is_load: bool) -> Arc<Self> {
         let (outcome, waiters, urgent, changed) = Default::default();
-        Arc::new(Self { outcome, waiters, urgent, changed })
+        Arc::new(Self { is_load, outcome, waiters, urgent, changed })
+    }
+
+    pub(crate) fn is_load(&self) -> bool {
+        self.is_load
     }
 
     /// Only the first outcome counts.

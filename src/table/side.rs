@@ -39,6 +39,24 @@ pub(crate) enum Memory<V> {
     RefreshFailed,
 }
 
+impl<V: Clone> Memory<V> {
+    pub(crate) fn not_found(&self) -> Option<()> {
+        matches!(self, Self::NotFound).then_some(())
+    }
+
+    pub(crate) fn error(&self) -> Option<Error> {
+        if let Self::Failed(error) = self { Some(error.clone()) } else { None }
+    }
+
+    pub(crate) fn stale(&self) -> Option<Entry<V>> {
+        if let Self::Stale(entry) = self { Some(entry.clone()) } else { None }
+    }
+
+    pub(crate) fn refresh_failed(&self) -> Option<()> {
+        matches!(self, Self::RefreshFailed).then_some(())
+    }
+}
+
 pub(super) struct Side<K, V> {
     pub(super) timers: Timers,
     pub(super) claims: HashTable<Claim<K, V>>,

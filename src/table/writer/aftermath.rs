@@ -82,7 +82,10 @@ impl<'a, K: Key, V: Value> Aftermath<'a, K, V> {
     #[inline(never)]
     pub(super) fn announce_replaced(&mut self, key: &K, old: &Slot<V>, value: &V, life: &Life) {
         let entry = life.describe(value.clone(), &self.core.clock);
-        self.announce(old.hash, Event::Replaced { key: key.clone(), entry, old: old.value.clone() });
+        self.announce(
+            old.hash,
+            Event::Replaced { key: key.clone(), entry, old: old.value.clone() },
+        );
     }
 
     pub(super) fn wake_expirer(&mut self) {

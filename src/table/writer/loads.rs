@@ -41,16 +41,15 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         claims.find(hash.wide(), |claim| claim.key == *key).map(|claim| &claim.flight)
     }
 
-    /// The key must have no claim.
-    pub(crate) fn claim(&mut self, hash: KeyHash, key: K) -> Arc<Flight<V>> {
-        let flight = Flight::new();
+    /// Any earlier claim on the key is revoked.
+    pub(crate) fn claim(&mut self, hash: KeyHash, key: K, flight: &Arc<Flight<V>>) {
+        self.revoke(hash, &key);
         let claim = Claim { key, hash, flight: flight.clone() };
         self.side.get().claims.insert_unique(hash.wide(), claim, |claim| claim.hash.wide());
         self.side.note_load_state();
-        flight
     }
 
-    pub(crate) fn revoke<Q>(&mut self, hash: KeyHash, key: &Q)
+    fn revoke<Q>(&mut self, hash: KeyHash, key: &Q)
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
@@ -94,8 +93,17 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     }
 
     /// Keeps `memory` for `span`, in place of any other but a stale value.
-    pub(crate) fn remember(&mut self, hash: KeyHash, key: K, memory: Memory<V>, span: Tick, weight: u64) {
-        self.remove_shadows(hash, |shadow| shadow.key == key && !matches!(shadow.memory, Memory::Stale(_)));
+    pub(crate) fn remember(
+        &mut self,
+        hash: KeyHash,
+        key: K,
+        memory: Memory<V>,
+        span: Tick,
+        weight: u64,
+    ) {
+        self.remove_shadows(hash, |shadow| {
+            shadow.key == key && !matches!(shadow.memory, Memory::Stale(_))
+        });
         let node = self.after.admit(hash, weight, false);
         let until = clock::after(self.now, span);
         self.add_shadow(Shadow { key, hash, node, weight, until, memory });
@@ -105,9 +113,10 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     #[cold]
     pub(super) fn keep_stale(&mut self, key: &K, slot: &Slot<V>) {
         let core = self.after.core;
-        let until = clock::after(slot.life.deadline(), core.loading.stale_if_error);
+        let until = clock::after(slot.life.deadline().min(self.now), core.loading.stale_if_error);
         let copy = || (key.clone(), Entry { stale: true, ..slot.entry(&core.clock) });
-        let Some((key, entry)) = (self.now < until).then(|| contain(&core.name, copy)).flatten() else {
+        let Some((key, entry)) = (self.now < until).then(|| contain(&core.name, copy)).flatten()
+        else {
             return self.after.release(slot.node);
         };
         let (weight, node) = match core.budget.get() {
@@ -135,9 +144,15 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     }
 
     #[inline]
-    pub(super) fn remove_shadows(&mut self, hash: KeyHash, mut wanted: impl FnMut(&Shadow<K, V>) -> bool) {
+    pub(super) fn remove_shadows(
+        &mut self,
+        hash: KeyHash,
+        mut wanted: impl FnMut(&Shadow<K, V>) -> bool,
+    ) {
         while let Some(side) = self.side.if_loading() {
-            let found = side.shadows.find_entry(hash.wide(), |shadow| shadow.hash == hash && wanted(shadow));
+            let found = side
+                .shadows
+                .find_entry(hash.wide(), |shadow| shadow.hash == hash && wanted(shadow));
             let Ok(found) = found else { return };
             let (shadow, _) = found.remove();
             self.drop_shadow(shadow);

@@ -1,0 +1,136 @@
+//! The code that users put behind misses.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+
+use crate::sync::Mutex;
+use crate::{BoxError, Error, Key, Value};
+
+/// Fetches one key's value from its source.
+///
+/// ```
+/// # tokio_test::block_on(async {
+/// use ebbcache::{BoxError, Loader, Table, async_trait};
+///
+/// struct Lengths;
+///
+/// #[async_trait]
+/// impl Loader<String, usize> for Lengths {
+///     async fn load(&self, word: &String) -> Result<Option<usize>, BoxError> {
+///         Ok(Some(word.len()))
+///     }
+/// }
+///
+/// let table = Table::builder().loader(Lengths).build();
+/// assert_eq!(table.get("tide").await.unwrap(), Some(4));
+/// # });
+/// ```
+#[async_trait]
+pub trait Loader<K, V>: Send + Sync + 'static {
+    /// The key's value, or `None` if there is no such key. The future is dropped at
+    /// [`load_timeout`](crate::Builder::load_timeout), and when the table is.
+    async fn load(&self, key: &K) -> Result<Option<V>, BoxError>;
+}
+
+/// Fetches many keys' values from their source at once.
+///
+/// ```
+/// # tokio_test::block_on(async {
+/// use ebbcache::{BatchLoader, BoxError, Table, async_trait};
+/// use std::collections::HashMap;
+///
+/// struct Halves;
+///
+/// #[async_trait]
+/// impl BatchLoader<u32, u32> for Halves {
+///     async fn load_many(&self, keys: &[u32]) -> Result<HashMap<u32, u32>, BoxError> {
+///         Ok(keys.iter().filter(|n| *n % 2 == 0).map(|n| (*n, n / 2)).collect())
+///     }
+/// }
+///
+/// let table = Table::builder().batch_loader(Halves).build();
+/// assert_eq!(table.get_many([2, 3, 4]).await.unwrap(), HashMap::from([(2, 1), (4, 2)]));
+/// # });
+/// ```
+#[async_trait]
+pub trait BatchLoader<K, V>: Send + Sync + 'static {
+    /// The values of `keys`, which are distinct. A key that is left out does not exist, and one
+    /// that was not asked for is ignored. The table may split or merge its callers' batches.
+    ///
+    /// The future is dropped at [`load_timeout`](crate::Builder::load_timeout), and when the
+    /// table is.
+    async fn load_many(&self, keys: &[K]) -> Result<HashMap<K, V>, BoxError>;
+}
+
+#[derive(Clone)]
+pub(crate) enum UserLoader<K, V> {
+    Single(Arc<dyn Loader<K, V>>),
+    Batch(Arc<dyn BatchLoader<K, V>>),
+}
+
+impl<K: Key, V: Value> UserLoader<K, V> {
+    /// A loader for one call: it runs the future that `make` returns.
+    pub(crate) fn once<F>(make: impl FnOnce() -> F) -> Self
+    where
+        F: Future<Output = Result<Option<V>, BoxError>> + Send + 'static,
+    {
+        Self::Single(Arc::new(OnceLoader(Mutex::new(Some(make_load(make))))))
+    }
+
+    /// How many keys one call takes.
+    pub(crate) fn keys_per_call(&self) -> usize {
+        match self {
+            Self::Single(_) => 1,
+            Self::Batch(_) => usize::MAX,
+        }
+    }
+
+    /// A value or `None` for each key, in order.
+    pub(super) async fn call(&self, keys: &[K]) -> Result<Vec<Option<V>>, BoxError> {
+        match self {
+            Self::Single(loader) => Ok(vec![loader.load(&keys[0]).await?]),
+            Self::Batch(loader) => {
+                let mut found = loader.load_many(keys).await?;
+                Ok(keys.iter().map(|key| found.remove(key)).collect())
+            }
+        }
+    }
+}
+
+pub(crate) type Load<V> = BoxFuture<'static, Result<Option<V>, BoxError>>;
+
+/// A panic in `make` becomes the load's failure, so that it reaches every caller.
+pub(crate) fn make_load<V, F>(make: impl FnOnce() -> F) -> Load<V>
+where
+    F: Future<Output = Result<Option<V>, BoxError>> + Send + 'static,
+{
+    let made = catch_unwind(AssertUnwindSafe(make)).map_err(Error::from_panic);
+    Box::pin(async { made?.await })
+}
+
+struct OnceLoader<V>(Mutex<Option<Load<V>>>);
+
+#[async_trait]
+impl<K: Key, V: Value> Loader<K, V> for OnceLoader<V> {
+    async fn load(&self, _: &K) -> Result<Option<V>, BoxError> {
+        let load = self.0.lock().take();
+        load.ok_or("a per-call load cannot run twice")?.await
+    }
+}
+
+pub(crate) struct FnLoader<F>(pub(crate) F);
+
+#[async_trait]
+impl<K: Key, V: Value, F, Fut> Loader<K, V> for FnLoader<F>
+where
+    F: Fn(K) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<Option<V>, BoxError>> + Send + 'static,
+{
+    async fn load(&self, key: &K) -> Result<Option<V>, BoxError> {
+        (self.0)(key.clone()).await
+    }
+}

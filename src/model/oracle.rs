@@ -1,0 +1,163 @@
+//! What a table should hold and announce, in the plainest terms. Times are in milliseconds.
+
+use std::collections::BTreeMap;
+
+use super::{BACKOFF, NOT_FOUND_TTL, STALE_WINDOW, Val};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Told {
+    Added(Val),
+    Replaced { new: Val, old: Val },
+    Deleted(Val),
+    Expired(Val),
+    Evicted(Val),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spans {
+    pub(super) ttl: Option<u64>,
+    pub(super) idle: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Held {
+    pub(super) value: Val,
+    pub(super) created: u64,
+    pub(super) accessed: u64,
+    pub(super) hits: u64,
+    pub(super) fixed: Option<u64>,
+    pub(super) idle: Option<u64>,
+}
+
+impl Held {
+    pub(super) fn deadline(&self) -> Option<u64> {
+        self.fixed.into_iter().chain(self.idle.map(|idle| self.accessed + idle)).min()
+    }
+}
+
+/// All that is known about one key.
+#[derive(Default)]
+pub(super) struct Cell {
+    pub(super) held: Option<Held>,
+    /// The number of the load that may store its result.
+    pub(super) claim: Option<usize>,
+    pub(super) not_found_until: u64,
+    pub(super) failing_until: u64,
+    pub(super) stale: Option<(Val, u64)>,
+    pub(super) told: Vec<Told>,
+}
+
+#[derive(Default)]
+pub(super) struct Oracle {
+    pub(super) now: u64,
+    pub(super) cells: BTreeMap<u8, Cell>,
+}
+
+impl Oracle {
+    pub(super) fn cell(&mut self, key: u8) -> &mut Cell {
+        self.cells.entry(key).or_default()
+    }
+
+    pub(super) fn value(&mut self, key: u8) -> Option<Val> {
+        self.cell(key).held.map(|held| held.value)
+    }
+
+    pub(super) fn weights(&self) -> impl Iterator<Item = u64> {
+        self.cells.values().filter_map(|cell| cell.held).map(|held| held.value.weight)
+    }
+
+    pub(super) fn advance(&mut self, ms: u64) {
+        self.now += ms;
+        for cell in self.cells.values_mut() {
+            let Some(deadline) = cell.held.and_then(|held| held.deadline()) else { continue };
+            if let Some(held) = cell.held.take_if(|_| deadline <= self.now) {
+                cell.told.push(Told::Expired(held.value));
+                cell.stale = Some((held.value, deadline + STALE_WINDOW));
+            }
+        }
+    }
+
+    pub(super) fn access(&mut self, key: u8) -> Option<Val> {
+        let now = self.now;
+        let held = self.cell(key).held.as_mut()?;
+        (held.accessed, held.hits) = (now, held.hits + 1);
+        Some(held.value)
+    }
+
+    pub(super) fn forget(&mut self, key: u8) {
+        let cell = self.cell(key);
+        *cell = Cell { held: cell.held, told: std::mem::take(&mut cell.told), ..Cell::default() };
+    }
+
+    pub(super) fn set(&mut self, key: u8, value: Val, spans: Spans) -> Option<Val> {
+        let (now, fixed) = (self.now, spans.ttl.map(|ttl| self.now + ttl));
+        self.put(key, Held { value, created: now, accessed: now, hits: 0, fixed, idle: spans.idle })
+    }
+
+    pub(super) fn update(&mut self, key: u8, value: Val) -> Option<Val> {
+        self.forget(key);
+        let held = Held { value, accessed: self.now, ..self.cell(key).held? };
+        self.put(key, held).and(Some(value))
+    }
+
+    fn put(&mut self, key: u8, held: Held) -> Option<Val> {
+        let (old, new) = (self.value(key), held.value);
+        self.cell(key).told.push(old.map_or(Told::Added(new), |old| Told::Replaced { new, old }));
+        self.hold(key, held);
+        old
+    }
+
+    pub(super) fn expire(&mut self, key: u8, spans: Spans) -> bool {
+        self.forget(key);
+        let Some(held) = self.cell(key).held else { return false };
+        let accessed = if spans.idle.is_some() { self.now } else { held.accessed };
+        let fixed = spans.ttl.map(|ttl| self.now + ttl);
+        self.hold(key, Held { accessed, fixed, idle: spans.idle, ..held });
+        true
+    }
+
+    fn hold(&mut self, key: u8, held: Held) {
+        self.forget(key);
+        let is_due = held.deadline().is_some_and(|deadline| deadline <= self.now);
+        let cell = self.cell(key);
+        cell.held = (!is_due).then_some(held);
+        cell.told.extend(is_due.then_some(Told::Expired(held.value)));
+    }
+
+    pub(super) fn delete(&mut self, key: u8) -> Option<Val> {
+        self.forget(key);
+        self.remove(key, Told::Deleted)
+    }
+
+    pub(super) fn remove(&mut self, key: u8, told: fn(Val) -> Told) -> Option<Val> {
+        let value = self.cell(key).held.take()?.value;
+        self.cell(key).told.push(told(value));
+        Some(value)
+    }
+
+    pub(super) fn stale(&mut self, key: u8) -> Option<Val> {
+        let now = self.now;
+        self.cell(key).stale.filter(|(_, until)| now < *until).map(|(value, _)| value)
+    }
+
+    pub(super) fn finish_load(
+        &mut self,
+        key: u8,
+        load: usize,
+        result: Result<Option<Val>, ()>,
+        spans: Spans,
+    ) {
+        if self.cell(key).claim.take_if(|claim| *claim == load).is_none() {
+            return;
+        }
+        let now = self.now;
+        match result {
+            Ok(Some(value)) => _ = self.set(key, value, spans),
+            Ok(None) => {
+                self.forget(key);
+                self.cell(key).not_found_until = now + NOT_FOUND_TTL;
+            }
+            Err(()) => self.cell(key).failing_until = now + BACKOFF,
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Subscriptions and watches.
+
+use std::sync::Arc;
+
+use ebbcache::{Event, Table};
+use futures::StreamExt;
+use tokio::time::sleep;
+use tokio_test::{assert_pending, assert_ready, task};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn clear_deletes_each_entry_and_retiming_is_silent() {
+    let table = Table::new();
+    for n in 1..=3 {
+        table.set(n, n).await;
+    }
+    let mut events = table.subscribe();
+    table.expire(&1, HOUR).await;
+    table.clear().await;
+    let mut lines = drain(&mut events);
+    lines.sort();
+    assert_eq!(lines, ["deleted 1=1", "deleted 2=2", "deleted 3=3"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscriber_may_set_the_key_that_expired() {
+    let table = Table::new();
+    table.set_with(1, 1, secs(1)).await;
+    let event = table.watch(&1).next().await.unwrap();
+    table.set(*event.key().unwrap(), 2).await;
+    sleep(HOUR).await;
+    assert_eq!(table.get(&1).await, Some(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_subscriber_delays_nothing_and_learns_what_it_missed() {
+    let table = Table::builder().expiry(secs(1)).event_buffer(16).build();
+    for n in 0..1_000 {
+        table.set(n, n).await;
+    }
+    let stalled = [table.subscribe(), table.subscribe_filtered(16, |_| true)];
+    let mut audit = table.subscribe_filtered(usize::MAX, |_| true);
+    sleep(ms(1_001)).await;
+    assert_eq!((table.len(), drain(&mut audit).len()), (0, 1_000));
+    for mut events in stalled {
+        let lines = drain(&mut events);
+        assert_eq!((lines[0].as_str(), lines.len()), ("lagged 984", 17));
+    }
+}
+
+#[tokio::test]
+async fn recv_wakes_for_its_own_events_and_survives_cancellation() {
+    let table = Table::new();
+    let only_key_1 = |event: &Event<u8, u8>| event.key() == Some(&1);
+    for mut events in [table.watch(&1), table.subscribe_filtered(4, only_key_1)] {
+        drain(&mut events);
+        let mut next = task::spawn(events.recv());
+        assert_pending!(next.poll());
+        table.set(2, 0).await;
+        assert!(!next.is_woken());
+        table.set(1, 7).await;
+        assert!(next.is_woken());
+        drop(next);
+        assert_eq!(assert_ready!(task::spawn(events.recv()).poll()).unwrap().value(), Some(&7));
+    }
+    let mut events = table.subscribe();
+    assert_pending!(task::spawn(events.recv()).poll());
+    table.delete(&1).await;
+    assert_eq!(drain(&mut events), ["deleted 1=7"]);
+}
+
+#[tokio::test]
+async fn events_from_before_the_table_dropped_still_arrive() {
+    let table = Table::new();
+    let streams = [table.subscribe(), table.watch(&1)];
+    table.set(1, 1).await;
+    table.set(1, 2).await;
+    drop(table);
+    for events in streams {
+        let all: Vec<_> = events.collect().await;
+        assert!(matches!(all[..], [Event::Added { .. }, Event::Replaced { old: 1, .. }]));
+    }
+}
+
+#[tokio::test]
+async fn no_event_is_built_for_nobody() {
+    struct NeverCloned;
+    impl Clone for NeverCloned {
+        fn clone(&self) -> Self {
+            panic!("an event was built")
+        }
+    }
+    let table = Table::new();
+    drop((table.subscribe(), table.subscribe_filtered(1, |_| true), table.watch(&1)));
+    let _elsewhere = table.watch(&2);
+    table.set(1, NeverCloned).await;
+    table.set(1, NeverCloned).await;
+    assert!(table.delete(&1).await.is_some());
+}
+
+#[tokio::test]
+async fn dropping_a_subscription_frees_its_filter_and_its_events() {
+    let (table, token) = (Table::new(), Arc::new(()));
+    let held = token.clone();
+    let streams =
+        [table.subscribe(), table.subscribe_filtered(8, move |_| Arc::strong_count(&held) > 0)];
+    table.set(1, token.clone()).await;
+    table.delete(&1).await;
+    drop(streams);
+    assert_eq!(Arc::strong_count(&token), 1);
+}

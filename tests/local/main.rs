@@ -1,0 +1,17 @@
+//! The in-memory tables, through the public API.
+
+mod cache2go;
+mod capacity;
+mod events;
+mod expiry;
+mod fallbacks;
+mod hit_ratio;
+mod loading;
+mod logs;
+mod named;
+mod races;
+mod revocation;
+mod runtimes;
+mod support;
+mod table;
+mod user_code;

@@ -1,0 +1,103 @@
+//! Tables that outlive, lack or move between runtimes, and the real clock.
+
+use std::sync::LazyLock;
+
+use ebbcache::{ErrorKind, Event, Expiry, Table};
+use futures::executor::block_on;
+use tokio::runtime::{Builder, Runtime};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::support::*;
+
+fn paused() -> Runtime {
+    Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+}
+
+#[test]
+fn a_static_table_restarts_its_expirer_in_each_runtime() {
+    static TABLE: LazyLock<Table<u8, u8>> = LazyLock::new(Table::new);
+    paused().block_on(TABLE.set_with(0, 0, HOUR));
+    paused().block_on(async {
+        TABLE.set(1, 1).await;
+        sleep(2 * HOUR).await;
+        assert_eq!(TABLE.len(), 1);
+        TABLE.set_with(2, 2, secs(1)).await;
+    });
+    paused().block_on(async {
+        TABLE.set_with(3, 3, secs(1)).await;
+        sleep(secs(2)).await;
+        assert_eq!(TABLE.stats().expired, 2);
+    });
+}
+
+#[test]
+fn with_no_runtime_reads_honour_deadlines_and_loads_fail() {
+    let table = Table::new();
+    block_on(table.set_with(1, 1, ms(5)));
+    std::thread::sleep(ms(6));
+    assert_eq!(block_on(table.get(&1)), None);
+    let error = block_on(table.get_or_load(&1, || async { Ok(2) })).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NoRuntime);
+    assert_eq!(paused().block_on(table.get_or_load(&1, || async { Ok(3) })).unwrap(), 3);
+}
+
+#[test]
+fn a_table_given_a_runtime_works_from_plain_threads() {
+    let runtime = Runtime::new().unwrap();
+    let table = Table::builder().expiry(ms(5)).runtime(runtime.handle().clone()).build();
+    let mut expired = table.subscribe_filtered(1, |event| matches!(event, Event::Expired { .. }));
+    assert_eq!(block_on(table.get_or_load(&1, || async { Ok(2) })).unwrap(), 2);
+    assert_eq!(block_on(expired.recv()).unwrap().key(), Some(&1));
+}
+
+#[test]
+fn a_load_whose_runtime_ends_frees_its_callers_and_its_key() {
+    let (table, runtime) = (Table::<u8, u8>::new(), paused());
+    let mut caller = Box::pin(table.get_or_load(&1, std::future::pending));
+    runtime.block_on(async { timeout(secs(1), &mut caller).await.unwrap_err() });
+    drop(runtime);
+    assert_eq!(block_on(caller).unwrap_err().kind(), ErrorKind::NoRuntime);
+    assert_eq!(paused().block_on(table.get_or_load(&1, || async { Ok(3) })).unwrap(), 3);
+}
+
+#[test]
+fn a_runtime_without_timers_fails_loads_and_spoils_nothing() {
+    let table = Table::new();
+    Builder::new_current_thread().build().unwrap().block_on(async {
+        table.set_with(1, 1, secs(1)).await;
+        assert!(table.get_or_load(&2, || async { Ok(2) }).await.is_err());
+    });
+    paused().block_on(async {
+        assert_eq!(table.get_or_load(&2, || async { Ok(2) }).await.unwrap(), 2);
+        sleep(secs(2)).await;
+    });
+    assert_eq!(table.stats().expired, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_the_real_clock_a_deadline_is_neither_early_nor_late() {
+    let table = Table::new();
+    for expiry in [Expiry::ttl(ms(30)), Expiry::ttl(ms(1_020))] {
+        let deadline = table.upsert(1, expiry, |_| 1).await.expires_at.unwrap();
+        loop {
+            let before = Instant::now();
+            if table.get(&1).await.is_none() {
+                break assert!(Instant::now() + ms(1) >= deadline);
+            }
+            assert!(before < deadline + ms(1));
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn workers_share_a_backlog_and_lose_nothing() {
+    let table = Table::builder().expiry(Expiry::at(Instant::now() + ms(500))).build();
+    let mut expired = table.subscribe_filtered(usize::MAX, |e| matches!(e, Event::Expired { .. }));
+    for n in 0..50_000 {
+        table.set(n, ()).await;
+    }
+    for _ in 0..50_000 {
+        timeout(secs(30), expired.recv()).await.unwrap();
+    }
+    assert_eq!((table.len(), expired.try_recv()), (0, None));
+}

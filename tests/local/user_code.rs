@@ -1,0 +1,99 @@
+//! User code that panics, or calls back into the table.
+
+use std::hash::{Hash, Hasher};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use ebbcache::{ErrorKind, Expiry, Table, WeakTable};
+use futures::FutureExt;
+use tokio::time::sleep;
+
+use crate::support::*;
+
+async fn panics(call: impl Future) -> bool {
+    AssertUnwindSafe(call).catch_unwind().await.is_err()
+}
+
+#[tokio::test]
+async fn a_panicking_closure_changes_nothing() {
+    let weigh = |_: &u8, n: &u64| 100 / (*n % 7);
+    let expiry = |_: &u8, n: &u64| if *n == 8 { panic!() } else { Expiry::NEVER };
+    let table = Table::builder().max_weight(1_000, weigh).expiry_by(expiry).build();
+    table.set(1, 1).await;
+    let mut events = table.subscribe();
+    assert!(panics(table.update(&1, |_| panic!())).await);
+    assert!(panics(table.upsert(2, HOUR, |_| panic!())).await);
+    assert!(panics(table.delete_if(&1, |_| panic!())).await);
+    assert!(panics(table.retain(|_, _| panic!())).await);
+    assert!(panics(table.update(&1, |_| 7)).await);
+    for bad in [7, 8] {
+        assert!(panics(table.set(1, bad)).await);
+        let error = table.get_or_load(&2, move || async move { Ok(bad) }).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Panicked);
+    }
+    assert_eq!((table.get(&1).await, table.weight(), events.try_recv()), (Some(1), 100, None));
+    assert_eq!(table.get_or_load(&2, || async { Ok(2) }).await.unwrap(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_expirer_outlives_panicking_drops_and_filters() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            std::panic::resume_unwind(Box::new(()));
+        }
+    }
+    let table = Table::builder().expiry(secs(1)).build();
+    for is_heard in [false, true] {
+        for n in 0..300 {
+            table.set(n, Arc::new(Bomb)).await;
+        }
+        let _events = is_heard
+            .then(|| table.subscribe_filtered(1, |_| std::panic::resume_unwind(Box::new(()))));
+        sleep(secs(2)).await;
+        assert!(table.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_panics_mid_batch_leaves_the_others_loadable() {
+    #[derive(Clone, PartialEq, Eq)]
+    struct Touchy(u8);
+    impl Hash for Touchy {
+        fn hash<H: Hasher>(&self, state: &mut H) {
+            state.write_u8(100 / self.0);
+        }
+    }
+    let table = Table::builder().loader_fn(|key: Touchy| async move { Ok(Some(key.0)) }).build();
+    assert!(panics(table.get_many([Touchy(1), Touchy(0)])).await);
+    assert_eq!(table.get(&Touchy(1)).await.unwrap(), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_values_drop_may_look_at_the_table() {
+    struct Nosy(WeakTable<u8, Arc<Nosy>>, Arc<AtomicUsize>);
+    impl Drop for Nosy {
+        fn drop(&mut self) {
+            self.0.upgrade().unwrap().iter().count();
+            self.1.fetch_add(1, SeqCst);
+        }
+    }
+    for is_heard in [false, true] {
+        let (table, looks) =
+            (Table::builder().max_entries(1).event_buffer(1).build(), Arc::default());
+        let events = is_heard.then(|| (table.subscribe(), table.watch(&1)));
+        let nosy = || Arc::new(Nosy(table.downgrade(), Arc::clone(&looks)));
+        table.set(1, nosy()).await;
+        table.update(&1, |_| nosy()).await;
+        table.set_if_absent(1, nosy(), HOUR).await;
+        table.set_with(2, nosy(), secs(1)).await;
+        sleep(secs(2)).await;
+        table.set(1, nosy()).await;
+        table.retain(|_, _| false).await;
+        table.set(1, nosy()).await;
+        table.clear().await;
+        drop(events);
+        assert_eq!(looks.load(SeqCst), 6);
+    }
+}
