@@ -118,7 +118,9 @@ impl<K: Key, V: Value> Core<K, V> {
             // A copy may look due although reads have kept its entry alive.
             let is_live = copy.life.is_live(self.clock.now_against(copy.life.deadline()))
                 || self.look(&key, |_, _| ()).is_some();
-            if is_live && !keep(&key, &copy.value) {
+            if !is_live {
+                self.reap_hash(copy.hash);
+            } else if !keep(&key, &copy.value) {
                 let _deleted;
                 let mut writer = self.write_shard(shard);
                 if writer.live(copy.hash, &key).is_none_or(|(_, slot)| slot.life.is_seen()) {
@@ -128,9 +130,7 @@ impl<K: Key, V: Value> Core<K, V> {
             }
         }
         // An entry that fell due on the way was not shown, so it must not serve as a stale value.
-        let mut writer = self.write_shard(shard);
-        writer.reap(usize::MAX);
-        writer.drop_shadows();
+        self.write_shard(shard).drop_shadows();
         count
     }
 

@@ -10,7 +10,7 @@ async fn a_life_span_is_an_idle_limit_that_keep_alive_restarts() {
     let table = Cache::global().table("cache2go").unwrap();
     table.set_with("kept", 1, Expiry::NEVER).await;
     table.set_with("spanned", 2, Expiry::idle(ms(100))).await;
-    let (mut about_to_expire, start) = (table.watch("spanned"), Instant::now());
+    let (mut about_to_expire, start) = (table.watch(&"spanned"), Instant::now());
     sleep(ms(75)).await;
     table.touch("spanned").await;
     let entry = table.peek("spanned").unwrap();

@@ -1,0 +1,69 @@
+//! ebbcache beside its peers, in one process.
+
+mod caches;
+mod chart;
+mod expiry;
+mod hit_ratio;
+mod loading;
+mod rounds;
+mod scale;
+mod speed;
+mod trace;
+mod workload;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+use ebbcache::BoxError;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Speed,
+    Expiry,
+    Loading,
+    Variants,
+    Listeners,
+    Scale,
+}
+
+#[derive(Parser)]
+struct Arguments {
+    /// What to measure [default: speed, expiry and loading]
+    parts: Vec<Part>,
+    /// Measures hit ratios on the trace files in this folder instead
+    #[arg(long)]
+    traces: Option<PathBuf>,
+    /// Draws the speeds or the hit ratios in this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn run(Arguments { parts, traces, chart, .. }: Arguments) -> Result<(), BoxError> {
+    if let Some(folder) = traces {
+        return hit_ratio::run(&folder, chart.as_deref());
+    }
+    let usual = [Part::Speed, Part::Expiry, Part::Loading];
+    for part in if parts.is_empty() { &usual[..] } else { &parts } {
+        match part {
+            Part::Speed => speed::headline(chart.as_deref())?,
+            Part::Expiry => expiry::run(),
+            Part::Loading => loading::run(),
+            Part::Variants => speed::variants(),
+            Part::Listeners => speed::listeners(),
+            Part::Scale => scale::run(),
+        }
+    }
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    if let Err(error) = run(Arguments::parse()) {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
