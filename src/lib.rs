@@ -16,6 +16,8 @@ mod hash;
 mod load;
 #[cfg(test)]
 mod model;
+#[cfg(feature = "shared")]
+mod shared;
 mod stats;
 mod sync;
 mod table;
@@ -31,5 +33,7 @@ pub use error::{BoxError, Error, ErrorKind};
 pub use events::{Event, Events};
 pub use expiry::Expiry;
 pub use load::{BatchLoader, Loader, LoadingTable, WeakLoadingTable};
+#[cfg(feature = "shared")]
+pub use shared::{SharedTable, Store, StoreBuilder};
 pub use stats::Stats;
 pub use table::{Iter, Table, WeakTable};

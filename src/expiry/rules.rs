@@ -30,13 +30,17 @@ impl Limits {
         Self { not_after: self.not_after.min(deadline), ..self }
     }
 
-    fn of(expiry: Expiry, clock: &Clock) -> Self {
+    fn of(expiry: Expiry, longest: Tick, clock: &Clock) -> Self {
         let (ttl, not_after) = match expiry.fixed {
             Fixed::TablesChoice | Fixed::Never => (NEVER, NEVER),
             Fixed::After(ttl) => (clock::span(ttl), NEVER),
             Fixed::At(deadline) => (NEVER, clock.tick(deadline)),
         };
-        Self { ttl, not_after, idle: expiry.idle.map_or(IdleLimit::NONE, IdleLimit::new) }
+        Self {
+            ttl: ttl.min(longest),
+            not_after,
+            idle: expiry.idle.map_or(IdleLimit::NONE, IdleLimit::new),
+        }
     }
 }
 
@@ -44,6 +48,8 @@ pub(crate) struct Rules<K, V> {
     default: Expiry,
     by: Option<ExpiryBy<K, V>>,
     jitter: f64,
+    /// A shared table's `local_ttl`. `choose` ignores it, since the store has no such limit.
+    pub(crate) longest_life: Tick,
     /// The table's choice, where it is the same for every entry.
     constant: Option<Limits>,
 }
@@ -53,25 +59,34 @@ impl<K, V> Rules<K, V> {
         default: Expiry,
         by: Option<ExpiryBy<K, V>>,
         jitter: f64,
+        longest_life: Tick,
         clock: &Clock,
     ) -> Self {
-        let constant = (by.is_none() && jitter == 0.0).then(|| Limits::of(default, clock));
-        Self { default, by, jitter, constant }
+        let constant =
+            (by.is_none() && jitter == 0.0).then(|| Limits::of(default, longest_life, clock));
+        Self { default, by, jitter, longest_life, constant }
     }
 
     #[inline]
     pub(crate) fn limits(&self, asked: Expiry, key: &K, value: &V, clock: &Clock) -> Limits {
         match (asked, self.constant) {
             (Expiry { fixed: Fixed::TablesChoice, idle: None }, Some(limits)) => limits,
-            _ => Limits::of(self.choose(asked, key, value), clock),
+            _ => Limits::of(self.choose(asked, Some((key, value))), self.longest_life, clock),
         }
     }
 
-    fn choose(&self, asked: Expiry, key: &K, value: &V) -> Expiry {
+    #[cfg(feature = "shared")]
+    pub(crate) fn needs_value(&self, asked: Expiry) -> bool {
+        asked.fixed == Fixed::TablesChoice && self.by.is_some()
+    }
+
+    /// Fills in what `asked` leaves to the table. `expiry_by` has a say if there is an entry.
+    pub(crate) fn choose(&self, asked: Expiry, entry: Option<(&K, &V)>) -> Expiry {
         if asked.fixed != Fixed::TablesChoice {
             return asked;
         }
-        let for_entry = self.by.as_ref().map_or(Expiry::DEFAULT, |by| by(key, value));
+        let by = self.by.as_ref().zip(entry);
+        let for_entry = by.map_or(Expiry::DEFAULT, |(by, (key, value))| by(key, value));
         let mut chosen = asked.or(for_entry).or(self.default);
         if let Fixed::After(ttl) = &mut chosen.fixed {
             *ttl = self.shorten(*ttl);

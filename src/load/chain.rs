@@ -56,10 +56,10 @@ impl Chain {
         &self,
         table: TableId,
         keys: Arc<Vec<K>>,
-        hashes: impl Iterator<Item = KeyHash>,
+        hashes: Vec<KeyHash>,
         load: F,
     ) -> F::Output {
-        let mut index: Vec<_> = hashes.zip(0..).collect();
+        let mut index: Vec<_> = hashes.into_iter().zip(0..).collect();
         index.sort_unstable();
         let link = Link { table, keys, index, running: true.into(), parent: self.clone() };
         let running = Running(Arc::new(link));

@@ -38,7 +38,8 @@ impl<K: Key, V: Value> Source<K, V> for UserLoader<K, V> {
         }
         let loader = self.clone();
         Job::spawn(core, tickets, purpose, |job| async move {
-            for (ticket, answer) in job.load(job.tickets.iter().collect(), &loader).await {
+            for (position, answer) in job.load((0..job.tickets.len()).collect(), &loader).await {
+                let ticket = &job.tickets[position];
                 match answer {
                     Ok(found) => _ = ticket.redeem(Ok(found), Keep::AS_USUAL),
                     Err(error) => ticket.fail(error),
@@ -87,58 +88,60 @@ impl<K: Key, V: Value> Job<K, V> {
         core.tasks.spawn(&runtime, task.in_current_span());
     }
 
-    /// Waits for a turn, and calls the loader once. Keys that all callers gave up on while it
-    /// waited are left out.
-    pub(crate) async fn load<'a>(
+    /// Waits for a turn, and calls the loader once for the tickets at `positions`. Keys that all
+    /// callers gave up on while it waited are left out.
+    pub(crate) async fn load(
         &self,
-        mut tickets: Vec<&'a Ticket<K, V>>,
+        mut positions: Vec<usize>,
         loader: &UserLoader<K, V>,
-    ) -> Vec<(&'a Ticket<K, V>, Answer<V>)> {
-        let _permit = self.turn(&mut tickets).await;
-        let Some(first) = tickets.first() else { return Vec::new() };
-        let count =
-            |counter, amount| first.core.upgrade().map(|core| core.counters.add(counter, amount));
-        let keys = Arc::new(tickets.iter().map(|ticket| ticket.key.clone()).collect::<Vec<_>>());
-        let span = tracing::info_span!("load", table = &*self.name, keys = keys.len());
-        let started = Instant::now();
-        count(Counter::Loads, keys.len() as u64);
+    ) -> Vec<(usize, Answer<V>)> {
+        let _permit = self.turn(&mut positions).await;
+        if positions.is_empty() {
+            return Vec::new();
+        }
+        let tickets = positions.iter().map(|position| &self.tickets[*position]);
+        let (keys, hashes): (Vec<_>, Vec<_>) =
+            tickets.map(|ticket| (ticket.key.clone(), ticket.hash)).unzip();
+        let (count, keys, started) = (keys.len() as u64, Arc::new(keys), Instant::now());
+        self.count(Counter::Loads, count);
 
+        let span = tracing::info_span!("load", table = &*self.name, keys = count);
         let call = AssertUnwindSafe(loader.call(&keys)).catch_unwind().instrument(span);
-        let hashes = tickets.iter().map(|ticket| ticket.hash).collect::<Vec<_>>().into_iter();
         let result = match self.chain.extend(self.table, keys.clone(), hashes, call).await {
             Ok(result) => result.map_err(Error::from_loader),
             Err(panic) => Err(Error::from_panic(panic)),
         };
-        count(
-            Counter::LoadMicros,
-            clock::span(started.elapsed()).saturating_mul(keys.len() as u64),
-        );
+        self.count(Counter::LoadMicros, clock::span(started.elapsed()).saturating_mul(count));
         match result {
-            Ok(values) => tickets.into_iter().zip(values.into_iter().map(Ok)).collect(),
+            Ok(values) => positions.into_iter().zip(values.into_iter().map(Ok)).collect(),
             Err(error) => {
                 // The error's text stays out, since it may quote a key.
                 tracing::warn!(table = &*self.name, kind = ?error.kind(), "a load failed");
-                tickets.into_iter().map(|ticket| (ticket, Err(error.clone()))).collect()
+                positions.into_iter().map(|position| (position, Err(error.clone()))).collect()
             }
         }
     }
 
-    async fn turn(&self, tickets: &mut Vec<&Ticket<K, V>>) -> Option<SemaphorePermit<'_>> {
+    fn count(&self, counter: Counter, amount: u64) {
+        if let Some(core) = self.tickets.first().and_then(|ticket| ticket.core.upgrade()) {
+            core.counters.add(counter, amount);
+        }
+    }
+
+    async fn turn(&self, positions: &mut Vec<usize>) -> Option<SemaphorePermit<'_>> {
         let permits = self.permits.as_ref()?;
         if let Ok(permit) = permits.try_acquire() {
             return Some(permit);
         }
-        let permit = {
-            let mut queued: FuturesUnordered<_> =
-                tickets.iter().map(|ticket| self.jumps_queue(ticket)).collect();
-            let need_not_wait = async { while queued.next().await == Some(false) {} };
-            tokio::select! {
-                biased;
-                permit = permits.acquire() => permit.ok(),
-                () = need_not_wait => None,
-            }
+        let mut queued: FuturesUnordered<_> =
+            positions.iter().map(|position| self.jumps_queue(&self.tickets[*position])).collect();
+        let need_not_wait = async { while queued.next().await == Some(false) {} };
+        let permit = tokio::select! {
+            biased;
+            permit = permits.acquire() => permit.ok(),
+            () = need_not_wait => None,
         };
-        tickets.retain(|ticket| !self.gives_up(ticket));
+        positions.retain(|position| !self.gives_up(&self.tickets[*position]));
         permit
     }
 

@@ -74,11 +74,11 @@ pub(crate) enum UserLoader<K, V> {
 
 impl<K: Key, V: Value> UserLoader<K, V> {
     /// A loader for one call: it runs the future that `make` returns.
-    pub(crate) fn once<F>(make: impl FnOnce() -> F) -> Self
+    pub(crate) fn once<F>(make: Option<impl FnOnce() -> F>) -> Self
     where
         F: Future<Output = Result<Option<V>, BoxError>> + Send + 'static,
     {
-        Self::Single(Arc::new(OnceLoader(Mutex::new(Some(make_load(make))))))
+        Self::Single(Arc::new(OnceLoader(Mutex::new(make.map(make_load)))))
     }
 
     /// How many keys one call takes.
@@ -101,10 +101,10 @@ impl<K: Key, V: Value> UserLoader<K, V> {
     }
 }
 
-pub(crate) type Load<V> = BoxFuture<'static, Result<Option<V>, BoxError>>;
+pub(super) type Load<V> = BoxFuture<'static, Result<Option<V>, BoxError>>;
 
 /// A panic in `make` becomes the load's failure, so that it reaches every caller.
-pub(crate) fn make_load<V, F>(make: impl FnOnce() -> F) -> Load<V>
+pub(super) fn make_load<V, F>(make: impl FnOnce() -> F) -> Load<V>
 where
     F: Future<Output = Result<Option<V>, BoxError>> + Send + 'static,
 {

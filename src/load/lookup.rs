@@ -92,6 +92,14 @@ impl<K: Key, V: Value> Core<K, V> {
         Some(self.ticket(key, hash, flight))
     }
 
+    /// The right to keep a copy of a value that is on its way to a store.
+    #[cfg(feature = "shared")]
+    pub(crate) fn claim_write(&self, key: K) -> Ticket<K, V> {
+        let (hash, flight) = (self.hash(&key), Flight::new(false));
+        self.write(hash).claim(hash, key.clone(), &flight);
+        self.ticket(key, hash, flight)
+    }
+
     fn ticket(&self, key: K, hash: KeyHash, flight: Arc<Flight<V>>) -> Ticket<K, V> {
         Ticket { core: self.weak.clone(), key, hash, flight }
     }

@@ -37,8 +37,8 @@ impl<K: Key, V: Value> Table<K, V> {
             let load = load();
             async { load.await.map(Some) }
         });
-        let mut source = || load.take().map(UserLoader::once);
-        if let Some(value) = core.hit(key, |slot, _| slot.value.clone(), &mut source) {
+        let mut source = || UserLoader::once(load.take());
+        if let Some(value) = core.hit(key, |slot, _| slot.value.clone(), Some(&mut source)) {
             return Ok(value);
         }
         loop {
@@ -53,13 +53,13 @@ impl<K: Key, V: Value> Table<K, V> {
 
 /// `source` is asked only when a load is to start.
 impl<K: Key, V: Value> Core<K, V> {
-    /// An access that starts a background load if the entry is old.
+    /// An access that starts a background load if the entry is old and there is a source.
     #[inline]
     pub(crate) fn hit<Q, R, S: Source<K, V>>(
         &self,
         key: &Q,
         read: impl FnOnce(&Slot<V>, Tick) -> R,
-        source: impl FnOnce() -> Option<S>,
+        source: Option<impl FnOnce() -> S>,
     ) -> Option<R>
     where
         K: Borrow<Q>,
@@ -67,22 +67,16 @@ impl<K: Key, V: Value> Core<K, V> {
     {
         let (found, is_old) =
             self.access(key, |slot, now| (read(slot, now), self.wants_refresh(slot, now)))?;
-        if is_old {
+        if is_old && let Some(source) = source {
             self.refresh_ahead(key.to_owned().into(), source);
         }
         Some(found)
     }
 
     #[cold]
-    pub(crate) fn refresh_ahead<S: Source<K, V>>(
-        &self,
-        key: K,
-        source: impl FnOnce() -> Option<S>,
-    ) {
-        if let Some(ticket) = self.claim_refresh(key)
-            && let Some(source) = source()
-        {
-            source.start(self, vec![ticket], Purpose::Background);
+    pub(crate) fn refresh_ahead<S: Source<K, V>>(&self, key: K, source: impl FnOnce() -> S) {
+        if let Some(ticket) = self.claim_refresh(key) {
+            source().start(self, vec![ticket], Purpose::Background);
         }
     }
 
@@ -91,13 +85,11 @@ impl<K: Key, V: Value> Core<K, V> {
         &self,
         key: K,
         need: Need,
-        source: impl FnOnce() -> Option<S>,
+        source: impl FnOnce() -> S,
     ) -> Lookup<V> {
         let (lookup, ticket) = self.lookup(key, need);
-        if let Some(ticket) = ticket
-            && let Some(source) = source()
-        {
-            source.start(self, vec![ticket], Purpose::Miss);
+        if let Some(ticket) = ticket {
+            source().start(self, vec![ticket], Purpose::Miss);
         }
         lookup
     }
@@ -107,7 +99,7 @@ impl<K: Key, V: Value> Core<K, V> {
         &self,
         key: K,
         need: Need,
-        source: impl FnOnce() -> Option<S>,
+        source: impl FnOnce() -> S,
     ) -> Result<Option<Entry<V>>, Error> {
         let lookup = self.begin(key, need, source);
         self.answer(&lookup).await
@@ -116,6 +108,7 @@ impl<K: Key, V: Value> Core<K, V> {
     pub(crate) async fn read_many(
         &self,
         keys: Vec<K>,
+        can_refresh: bool,
         source: &impl Source<K, V>,
     ) -> Result<HashMap<K, V>, Error> {
         let mut found = HashMap::with_capacity(keys.len());
@@ -126,7 +119,9 @@ impl<K: Key, V: Value> Core<K, V> {
             match self.access(key, |slot, now| (slot.value.clone(), self.wants_refresh(slot, now)))
             {
                 Some((value, is_old)) => {
-                    refreshes.extend(is_old.then(|| self.claim_refresh(key.clone())).flatten());
+                    refreshes.extend(
+                        (is_old && can_refresh).then(|| self.claim_refresh(key.clone())).flatten(),
+                    );
                     found.insert(key.clone(), value);
                 }
                 None => {

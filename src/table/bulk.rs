@@ -111,6 +111,18 @@ impl<K: Key, V: Value> Core<K, V> {
         }
     }
 
+    /// A `clear` that does not yield.
+    #[cfg(feature = "shared")]
+    pub(crate) fn clear_now(&self) {
+        (0..self.shard_count()).for_each(|shard| _ = self.write_shard(shard).clear());
+    }
+
+    /// Ends every entry's life, every remembered miss and error, and every claim.
+    #[cfg(feature = "shared")]
+    pub(crate) fn expire_all(&self) {
+        (0..self.shard_count()).for_each(|shard| self.write_shard(shard).expire_all());
+    }
+
     fn retain_in(&self, shard: usize, keep: &mut impl FnMut(&K, &V) -> bool) -> usize {
         let seen = self.copy_shard(shard, |slot| slot.life.mark_seen());
         let count = seen.len();

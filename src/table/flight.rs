@@ -41,7 +41,7 @@ impl<V> Flight<V> {
         Self::new(true)
     }
 
-    fn new(is_load: bool) -> Arc<Self> {
+    pub(crate) fn new(is_load: bool) -> Arc<Self> {
         let (outcome, waiters, urgent, changed) = Default::default();
         Arc::new(Self { is_load, outcome, waiters, urgent, changed })
     }

@@ -30,10 +30,14 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     }
 
     pub(in crate::table) fn forget_all(&mut self) {
+        self.forget_all_but(|_| false);
+    }
+
+    pub(super) fn forget_all_but(&mut self, stays: fn(&Memory<V>) -> bool) {
         let Some(side) = self.side.if_loading() else { return };
         let claims = std::mem::take(&mut side.claims);
         self.after.drop_later(Litter::LoadState(Box::new(claims)));
-        self.drop_shadows();
+        self.drop_shadows_but(stays);
     }
 
     pub(crate) fn flight(&mut self, hash: KeyHash, key: &K) -> Option<&Arc<Flight<V>>> {
@@ -161,8 +165,12 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     }
 
     pub(in crate::table) fn drop_shadows(&mut self) {
+        self.drop_shadows_but(|_| false);
+    }
+
+    fn drop_shadows_but(&mut self, stays: fn(&Memory<V>) -> bool) {
         let Some(side) = self.side.if_loading() else { return };
-        for shadow in std::mem::take(&mut side.shadows) {
+        for shadow in side.shadows.extract_if(|shadow| !stays(&shadow.memory)).collect::<Vec<_>>() {
             self.drop_shadow(shadow);
         }
         self.side.note_load_state();

@@ -1,0 +1,64 @@
+//! Building a table on a store.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Builder, WithLoader};
+use crate::table::Settings;
+use crate::{Error, Key, SharedTable, Store, Table, Value, clock};
+
+impl<K: Key, V: Value, L> Builder<K, V, L> {
+    fn build_copies(self) -> (Table<K, V>, L) {
+        (
+            Table::with(Settings { longest_life: clock::span(self.local_ttl), ..self.settings }),
+            self.loader,
+        )
+    }
+}
+
+impl<K, V> Builder<K, V>
+where
+    K: Key + Serialize + DeserializeOwned,
+    V: Value + Serialize + DeserializeOwned,
+{
+    /// Builds a table that shares its entries with all of the same name on `store`. The budget
+    /// applies to this node's copies. Equal keys must serialize alike.
+    ///
+    /// It fails with `Config` unless the name is 1 to 255 bytes. It never waits, so it cannot be
+    /// cancelled midway.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// use ebbcache::{Store, Table};
+    /// let builder = Table::builder().name("tides").local_ttl(std::time::Duration::ZERO);
+    /// let table = builder.build_shared(&Store::memory()).await?;
+    /// table.set(1, 4).await?;
+    /// assert_eq!((table.get(&1).await?, table.local().len()), (Some(4), 0));
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub async fn build_shared(self, store: &Store) -> Result<SharedTable<K, V>, Error> {
+        SharedTable::new(self.build_copies().0, store, None)
+    }
+}
+
+impl<K, V> Builder<K, V, WithLoader<K, V>>
+where
+    K: Key + Serialize + DeserializeOwned,
+    V: Value + Serialize + DeserializeOwned,
+{
+    /// Builds a shared table that loads what the store misses. It fails as the one without a
+    /// loader does.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let builder = ebbcache::Table::builder().name("squares");
+    /// let builder = builder.loader_fn(|n: u32| async move { Ok(Some(n * n)) });
+    /// let table = builder.build_shared(&ebbcache::Store::memory()).await?;
+    /// assert_eq!(table.get(&3).await?, Some(9));
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub async fn build_shared(self, store: &Store) -> Result<SharedTable<K, V>, Error> {
+        let (table, WithLoader(loader)) = self.build_copies();
+        SharedTable::new(table, store, Some(loader))
+    }
+}

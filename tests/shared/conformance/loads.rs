@@ -1,0 +1,133 @@
+//! Loads across the fleet.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::SeqCst;
+
+use ebbcache::{BatchLoader, BoxError, ErrorKind, async_trait};
+use futures::future::join_all;
+use tokio::join;
+use tokio::time::{sleep, timeout};
+
+use crate::fleet::*;
+
+pub async fn the_fleet_runs_one_load_however_slow(fleet: &Fleet) {
+    let source = Source::new(false);
+    let nodes = join_all((0..3).map(|node| fleet.loading(node, &source))).await;
+    let (values, ()) = join!(join_all((0..30).map(|n| nodes[n % 3].get(&1))), async {
+        // Longer than a lease lasts unless it is renewed.
+        sleep(ms(3_500)).await;
+        assert_eq!(fleet.stored(1).await, None);
+        source.is_open.send_replace(true);
+    });
+    assert!(values.into_iter().all(|value| value.unwrap() == Some(1)));
+    assert_eq!((source.calls(), fleet.stored(1).await), (1, Some(1)));
+}
+
+pub async fn a_write_on_any_node_beats_a_load(fleet: &Fleet) {
+    for key in 0..5 {
+        let source = Source::new(false);
+        let (loader, writer) = (fleet.loading(0, &source).await, fleet.table::<u32, u64>(1).await);
+        let (loaded, ()) = join!(loader.get(&key), async {
+            source.called(1).await;
+            match key {
+                0 => assert!(!writer.delete(&key).await.unwrap()),
+                1 => assert!(!writer.expire(&key, HOUR).await.unwrap()),
+                2 => writer.clear().await.unwrap(),
+                3 => writer.set(key, 9).await.unwrap(),
+                _ => assert!(writer.set_if_absent(key, 9, HOUR).await.unwrap()),
+            }
+            source.is_open.send_replace(true);
+        });
+        assert_eq!((loaded.unwrap(), loader.local().contains(&key)), (Some(1), false));
+        assert_eq!(fleet.stored(key).await, (key >= 3).then_some(9), "write {key}");
+    }
+}
+
+pub async fn a_failed_load_frees_its_lease(fleet: &Fleet) {
+    let (hanging, failing, working) = (Source::new(false), Source::new(true), Source::new(true));
+    failing.version.store(u64::MAX, SeqCst);
+    for (key, source, kind) in [(1, hanging, ErrorKind::TimedOut), (2, failing, ErrorKind::Loader)]
+    {
+        let a = fleet
+            .builder()
+            .load_timeout(ms(500))
+            .loader(source)
+            .build_shared(&fleet.stores[0])
+            .await
+            .unwrap();
+        assert_eq!(a.get(&key).await.unwrap_err().kind(), kind);
+        let b = fleet.loading(1, &working).await;
+        assert_eq!(timeout(ms(2_000), b.get(&key)).await.unwrap().unwrap(), Some(1));
+    }
+}
+
+pub async fn a_remembered_miss_goes_with_any_nodes_write(fleet: &Fleet) {
+    let source = Source::new(true);
+    source.version.store(0, SeqCst);
+    let a = fleet
+        .builder()
+        .not_found_ttl(HOUR)
+        .loader(source.clone())
+        .build_shared(&fleet.stores[0])
+        .await
+        .unwrap();
+    assert_eq!(
+        (a.get(&1).await.unwrap(), a.get(&1).await.unwrap(), source.calls()),
+        (None, None, 1)
+    );
+    fleet.table(1).await.set(1u32, 9u64).await.unwrap();
+    eventually(async || a.get(&1).await.unwrap() == Some(9)).await;
+}
+
+pub async fn batches_load_only_what_the_store_lacks(fleet: &Fleet) {
+    /// Gives each even key the size of its batch.
+    struct Sizes;
+    #[async_trait]
+    impl BatchLoader<u32, u64> for Sizes {
+        async fn load_many(&self, keys: &[u32]) -> Result<HashMap<u32, u64>, BoxError> {
+            Ok(keys
+                .iter()
+                .filter(|key| *key % 2 == 0)
+                .map(|key| (*key, keys.len() as u64))
+                .collect())
+        }
+    }
+    let node = |node: usize| fleet.builder().batch_loader(Sizes).build_shared(&fleet.stores[node]);
+    node(0).await.unwrap().get_many(0..200).await.unwrap();
+    let expected = (0..1_200).step_by(2).map(|key| (key, if key < 200 { 200 } else { 1_100 }));
+    assert_eq!(node(1).await.unwrap().get_many(0..1_200).await.unwrap(), expected.collect());
+}
+
+pub async fn get_or_load_calls_its_closure_only_for_a_load(fleet: &Fleet) {
+    let (a, b) = fleet.pair().await;
+    let (none, loaded) = join!(a.get(&1), a.get_or_load(&1, || async { Ok(5) }));
+    assert_eq!((none.unwrap(), loaded.unwrap()), (None, 5));
+    assert_eq!(b.get_or_load(&1, || -> std::future::Pending<_> { panic!() }).await.unwrap(), 5);
+    assert_eq!(b.local().stats().loads, 0);
+
+    _ = futures::poll!(Box::pin(a.get_or_load(&2, || async { Ok(6) })));
+    eventually(async || fleet.stored(2).await == Some(6)).await;
+}
+
+pub async fn one_node_refreshes_an_old_entry_for_all(fleet: &Fleet) {
+    let source = Source::new(true);
+    let node = |node: usize| {
+        fleet
+            .builder()
+            .refresh_after(ms(1_000))
+            .loader(source.clone())
+            .build_shared(&fleet.stores[node])
+    };
+    let (a, b) = (node(0).await.unwrap(), node(1).await.unwrap());
+    a.get(&1).await.unwrap();
+    source.is_open.send_replace(false);
+    source.version.store(2, SeqCst);
+    sleep(ms(1_010)).await;
+    assert_eq!(b.get(&1).await.unwrap(), Some(1));
+    source.called(2).await;
+    assert_eq!((a.get(&1).await.unwrap(), fleet.stored(1).await), (Some(1), Some(1)));
+    source.is_open.send_replace(true);
+    eventually(async || [&a, &b].iter().all(|node| node.local().peek(&1).unwrap().value == 2))
+        .await;
+    assert_eq!((source.calls(), fleet.stored(1).await), (2, Some(2)));
+}

@@ -1,0 +1,23 @@
+//! Shared tables. One conformance suite runs on every store, and the servers are real.
+
+mod conformance;
+#[cfg(all(feature = "redis", feature = "postgres"))]
+mod faults;
+mod fleet;
+mod memory;
+#[cfg(all(feature = "redis", feature = "postgres"))]
+mod on_postgres;
+#[cfg(all(feature = "redis", feature = "postgres"))]
+mod on_redis;
+#[cfg(all(feature = "redis", feature = "postgres"))]
+#[path = "../support"]
+mod servers {
+    pub mod pgbouncer;
+    pub mod postgres;
+    pub mod process;
+    pub mod redis;
+}
+#[cfg(all(feature = "redis", feature = "postgres"))]
+mod stored_format;
+#[cfg(all(feature = "redis", feature = "postgres"))]
+mod tls;

@@ -1,0 +1,60 @@
+//! Private Redis servers. `EBBCACHE_REDIS_SERVER` names another program, such as `valkey-server`.
+
+use std::process::Command;
+
+use super::process::{Process, free_port, wait_for};
+
+pub fn server(arguments: &[&str]) -> Process {
+    Process::start("KILL", |folder, port| {
+        let mut command =
+            Command::new(std::env::var("EBBCACHE_REDIS_SERVER").unwrap_or("redis-server".into()));
+        command.current_dir(folder).args([
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            "--port",
+            &port.to_string(),
+        ]);
+        command.args(arguments);
+        command
+    })
+}
+
+pub fn url(server: &Process) -> String {
+    format!("redis://127.0.0.1:{}", server.port)
+}
+
+/// Runs a command whose arguments have no spaces.
+pub fn run<T: redis::FromRedisValue>(server: &Process, command: &str) -> T {
+    let mut connection = redis::Client::open(url(server)).unwrap().get_connection().unwrap();
+    redis::Cmd::new().arg(Vec::from_iter(command.split(' '))).query(&mut connection).expect(command)
+}
+
+/// Three primaries, and their URL.
+pub fn cluster() -> (Vec<Process>, String) {
+    let buses = [(); 3].map(|()| free_port().to_string());
+    let start = |bus: &String| {
+        server(&[
+            "--cluster-enabled",
+            "yes",
+            "--cluster-announce-ip",
+            "127.0.0.1",
+            "--cluster-port",
+            bus,
+        ])
+    };
+    let nodes: Vec<_> = buses.iter().map(start).collect();
+    for (node, (epoch, slots)) in
+        nodes.iter().zip((1..).zip(["0 5000", "5001 11000", "11001 16383"]))
+    {
+        run::<()>(node, &format!("CLUSTER SET-CONFIG-EPOCH {epoch}"));
+        run::<()>(node, &format!("CLUSTER ADDSLOTSRANGE {slots}"));
+        run::<()>(node, &format!("CLUSTER MEET 127.0.0.1 {} {}", nodes[0].port, buses[0]));
+    }
+    wait_for("the cluster", || {
+        nodes.iter().all(|node| run::<String>(node, "CLUSTER INFO").contains("cluster_state:ok"))
+    });
+    let url = format!("redis+cluster://127.0.0.1:{},127.0.0.1:{}", nodes[0].port, nodes[1].port);
+    (nodes, url)
+}
