@@ -52,7 +52,7 @@ async fn a_node_dies_with_a_lease(fleet: &Fleet, url: &str) {
 
 async fn the_server_freezes(fleet: &Fleet, server: &Process) {
     let source = Source::new(true);
-    let (plain, loading) = (fleet.table::<u32, u64>(0).await, fleet.loading(1, &source).await);
+    let (plain, loading) = (fleet.node(0).await, fleet.loading(1, &source).await);
     plain.set(1, 1).await.unwrap();
     plain.set(2, 1).await.unwrap();
     copy(&loading, 1).await;

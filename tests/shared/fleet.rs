@@ -94,6 +94,10 @@ impl Fleet {
         self.builder().build_shared(&self.stores[node]).await.unwrap()
     }
 
+    pub async fn node(&self, node: usize) -> Node {
+        self.table(node).await
+    }
+
     pub async fn pair(&self) -> (Node, Node) {
         (self.table(0).await, self.table(1).await)
     }
@@ -104,7 +108,7 @@ impl Fleet {
 
     /// What the store holds, read by a node with no copies.
     pub async fn stored(&self, key: u32) -> Option<u64> {
-        self.table(2).await.get(&key).await.unwrap()
+        self.node(2).await.get(&key).await.unwrap()
     }
 }
 

@@ -63,7 +63,7 @@ async fn a_serialization_failure_is_retried() {
         client(&server).await,
         client(&server).await,
     );
-    let a: Node = fleet.table(0).await;
+    let a = fleet.node(0).await;
     a.set(1, 1).await.unwrap();
     // A statement that waits for this row fails with 40001 once the rival commits.
     rival.batch_execute("BEGIN; UPDATE ebbcache_entries SET stamp = 5").await.unwrap();
@@ -90,7 +90,7 @@ async fn a_write_that_lands_after_its_caller_gave_up_removes_the_copy_read_meanw
         client(&server).await,
         client(&server).await,
     );
-    let a: Node = fleet.table(0).await;
+    let a = fleet.node(0).await;
     a.set(1, 1).await.unwrap();
     rival.batch_execute("BEGIN; SELECT * FROM ebbcache_entries FOR UPDATE").await.unwrap();
     tokio::select! {

@@ -141,7 +141,7 @@ async fn foreign_data_is_a_miss_that_a_load_or_a_write_repairs() {
 async fn a_slot_moves_under_a_load_and_a_primary_restarts() {
     let (mut nodes, url) = cluster();
     let (fleet, source) = (connect([&url; 3], 2_000).await, Source::new(false));
-    let (a, b) = (fleet.loading(0, &source).await, fleet.table::<u32, u64>(1).await);
+    let (a, b) = (fleet.loading(0, &source).await, fleet.node(1).await);
     let slot: u16 = run(&nodes[0], "CLUSTER KEYSLOT ebbcache:rows/1");
     let owner = usize::from(slot > 5_000) + usize::from(slot > 11_000);
     let (from, to) = (&nodes[owner], &nodes[(owner + 1) % 3]);
@@ -188,7 +188,7 @@ async fn passwords_rights_and_urls_as_people_type_them() {
 
     let nobody = format!("redis://:secret@127.0.0.1:{}", free_port());
     for (url, cause) in
-        [(at(":secret2"), "uthentication"), (at("deaf:secret"), "channel"), (nobody, "refused")]
+        [(at(":secret2"), "password"), (at("deaf:secret"), "channel"), (nobody, "refused")]
     {
         let error = Store::connect(&url).await.unwrap_err();
         let text = format!("{error:?}");
@@ -221,7 +221,7 @@ async fn tls_needs_no_set_up_and_checks_the_server() {
     let store =
         builder("localhost").root_certificate(pem.authority.clone()).connect().await.unwrap();
     let fleet = Fleet::new(vec![store; 3]);
-    fleet.table(0).await.set(1u32, 1u64).await.unwrap();
+    fleet.node(0).await.set(1, 1).await.unwrap();
     assert_eq!(fleet.stored(1).await, Some(1));
     for refused in [
         builder("localhost"),

@@ -44,7 +44,7 @@ pub async fn deadlines_are_the_stores(fleet: &Fleet) {
 }
 
 pub async fn extreme_limits_work(fleet: &Fleet) {
-    let a: Node = fleet.table(0).await;
+    let a = fleet.node(0).await;
     for never in [Expiry::NEVER, Duration::MAX.into(), Expiry::idle(Duration::MAX)] {
         a.set_with(1, 1, HOUR).await.unwrap();
         assert!(a.expire(&1, never).await.unwrap());
@@ -113,7 +113,7 @@ pub async fn racing_writers_converge(fleet: &Fleet) {
 }
 
 pub async fn a_cancelled_write_leaves_no_wrong_copy(fleet: &Fleet) {
-    let a: Node = fleet.table(0).await;
+    let a = fleet.node(0).await;
     for key in 0..10 {
         a.set(key, 1).await.unwrap();
         let finished = futures::poll!(Box::pin(a.set(key, 2))).is_ready();
@@ -127,9 +127,9 @@ pub async fn a_cancelled_write_leaves_no_wrong_copy(fleet: &Fleet) {
 }
 
 pub async fn clear_empties_one_table_everywhere(fleet: &Fleet) {
-    let (a, b) = (fleet.loading(0, &Source::new(true)).await, fleet.table::<u32, u64>(1).await);
+    let (a, b) = (fleet.loading(0, &Source::new(true)).await, fleet.node(1).await);
     let neighbours = Fleet { name: format!("{}/2", fleet.name), ..fleet.clone() };
-    neighbours.table(0).await.set(1u32, 5u64).await.unwrap();
+    neighbours.node(0).await.set(1, 5).await.unwrap();
     a.get_many(0..2_500).await.unwrap();
     assert_eq!(b.get_many(0..2_500).await.unwrap().len(), 2_500);
     a.clear().await.unwrap();

@@ -26,7 +26,7 @@ pub async fn the_fleet_runs_one_load_however_slow(fleet: &Fleet) {
 pub async fn a_write_on_any_node_beats_a_load(fleet: &Fleet) {
     for key in 0..5 {
         let source = Source::new(false);
-        let (loader, writer) = (fleet.loading(0, &source).await, fleet.table::<u32, u64>(1).await);
+        let (loader, writer) = (fleet.loading(0, &source).await, fleet.node(1).await);
         let (loaded, ()) = join!(loader.get(&key), async {
             source.called(1).await;
             match key {
@@ -75,7 +75,7 @@ pub async fn a_remembered_miss_goes_with_any_nodes_write(fleet: &Fleet) {
         (a.get(&1).await.unwrap(), a.get(&1).await.unwrap(), source.calls()),
         (None, None, 1)
     );
-    fleet.table(1).await.set(1u32, 9u64).await.unwrap();
+    fleet.node(1).await.set(1, 9).await.unwrap();
     eventually(async || a.get(&1).await.unwrap() == Some(9)).await;
 }
 
