@@ -86,20 +86,33 @@ impl Counters {
 
     #[inline]
     pub(crate) fn add(&self, counter: Counter, amount: u64) {
+        self.advance(counter, amount);
+    }
+
+    /// Gives the number of hits that this thread's stripe had before.
+    #[inline]
+    pub(crate) fn count_hit(&self) -> u64 {
+        self.advance(Counter::Hits, 1)
+    }
+
+    #[inline]
+    fn advance(&self, counter: Counter, amount: u64) -> u64 {
         match self.owned.get(THREAD_NUMBER.get()) {
             Some(stripe) => {
                 let cell = &stripe.0[counter as usize];
-                cell.store(cell.load(Relaxed).wrapping_add(amount), Relaxed);
+                let before = cell.load(Relaxed);
+                cell.store(before.wrapping_add(amount), Relaxed);
+                before
             }
-            None => self.add_shared(counter, amount),
+            None => self.advance_shared(counter, amount),
         }
     }
 
     #[inline(never)]
-    fn add_shared(&self, counter: Counter, amount: u64) {
+    fn advance_shared(&self, counter: Counter, amount: u64) -> u64 {
         // The first use takes a number. It fails only while the thread is ending.
         let number = NUMBER_LEASE.try_with(|lease| lease.0).unwrap_or(0);
-        self.shared[number % SHARED_STRIPES].0[counter as usize].fetch_add(amount, Relaxed);
+        self.shared[number % SHARED_STRIPES].0[counter as usize].fetch_add(amount, Relaxed)
     }
 
     fn sum(&self, counter: Counter) -> u64 {

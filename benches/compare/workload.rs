@@ -1,7 +1,7 @@
 //! Streams of requests, and the loop that times a cache on them.
 
 use std::hint::black_box;
-use std::sync::{Arc, Barrier};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ebbcache::{Key, Value};
@@ -72,8 +72,7 @@ impl<K: Key, V: Value> Workload<K, V> {
         });
         let mut positions = vec![0; self.streams.len()];
         let round = move || {
-            // It blocks, so that each task has a thread of its own from the start.
-            let gate = Arc::new(Barrier::new(self.streams.len()));
+            let start = Instant::now();
             let tasks = self.streams.iter().zip(&positions).map(|(keys, position)| {
                 let value = (self.value)(0);
                 self.runtime.spawn(drive(
@@ -82,28 +81,28 @@ impl<K: Key, V: Value> Workload<K, V> {
                     value,
                     *position,
                     work,
-                    gate.clone(),
+                    start,
                 ))
             });
-            let results = self.runtime.block_on(try_join_all(tasks)).expect("no panic");
-            positions = results.iter().map(|(position, _)| *position).collect();
-            results.iter().map(|(_, rate)| rate / 1e6).sum()
+            let reached = self.runtime.block_on(try_join_all(tasks)).expect("no panic");
+            let requests = reached.iter().sum::<usize>() - positions.iter().sum::<usize>();
+            positions = reached;
+            requests as f64 / start.elapsed().as_secs_f64() / 1e6
         };
         (name, Box::new(round))
     }
 }
 
-/// Gives where it stopped, and its requests a second.
+/// Gives where it stopped.
 async fn drive<K: Key, V: Value>(
     cache: impl Cache<K, V>,
     keys: Arc<[K]>,
     value: V,
     from: usize,
     work: Work,
-    gate: Arc<Barrier>,
-) -> (usize, f64) {
-    gate.wait();
-    let (start, mut position) = (Instant::now(), from);
+    start: Instant,
+) -> usize {
+    let mut position = from;
     while start.elapsed() < ROUND {
         let chunk = &keys[position % keys.len()..][..REQUESTS_PER_CLOCK_READ];
         for (n, key) in chunk.iter().enumerate() {
@@ -113,6 +112,8 @@ async fn drive<K: Key, V: Value>(
             }
         }
         position += chunk.len();
+        // A cache that never yields could keep two tasks on one worker.
+        tokio::task::yield_now().await;
     }
-    (position, (position - from) as f64 / start.elapsed().as_secs_f64())
+    position
 }

@@ -63,7 +63,7 @@ impl SystemClock {
     }
 
     /// `None` where the caller must ask Tokio.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(&self, precision: Precision) -> Option<Tick> {
         let id = match precision {
             Precision::Coarse if self.coarse_is_usable => ClockId::MonotonicCoarse,
@@ -76,7 +76,28 @@ impl SystemClock {
                 return Some(reading.wrapping_add(self.offset));
             }
         }
-        clock_is_real().then(|| micros(id).wrapping_add(self.offset))
+        read_if_real(id).map(|reading| reading.wrapping_add(self.offset))
+    }
+
+    /// This thread's last exact reading, if the processor's cycle counter has barely moved since.
+    /// The system's own reading waits for all earlier loads, which costs a write a third more.
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    pub(super) fn recent(&self) -> Option<Tick> {
+        /// Under 0.1 ms on any counter that runs at 500 MHz or more.
+        const FRESH_CYCLES: u64 = 50_000;
+        thread_local!(static LAST: Cell<(u64, Tick)> = const { Cell::new((0, 0)) });
+
+        let real_until = REAL_UNTIL.get();
+        if real_until == 0 {
+            return None;
+        }
+        let (cycles, (read_at, mut reading)) = (safe_arch::read_timestamp_counter(), LAST.get());
+        if cycles.wrapping_sub(read_at) >= FRESH_CYCLES {
+            reading = micros(ClockId::Monotonic);
+            LAST.set((cycles, reading));
+        }
+        (reading < real_until).then(|| reading.wrapping_add(self.offset))
     }
 }
 
@@ -85,6 +106,10 @@ pub(super) fn forget_runtime() {
 }
 
 #[inline(never)]
+fn read_if_real(id: ClockId) -> Option<Tick> {
+    clock_is_real().then(|| micros(id))
+}
+
 fn clock_is_real() -> bool {
     forget_runtime();
     if let Some(left) = TOKIO_READINGS_LEFT.get().checked_sub(1) {

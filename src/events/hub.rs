@@ -127,7 +127,16 @@ impl<K: Key, V: Value> Hub<K, V> {
         }
     }
 
+    /// Sends what is staged for earlier listeners. If those have gone, a later write announced
+    /// nothing, and a new listener would hear of a change but not of its undoing.
+    fn flush_before_listening(&self, shards: impl Iterator<Item = usize>) {
+        shards
+            .filter(|shard| self.outboxes[*shard].get().is_some())
+            .for_each(|shard| self.flush(shard));
+    }
+
     pub(crate) fn subscribe(self: &Arc<Self>) -> Events<K, V> {
+        self.flush_before_listening(0..self.outboxes.len());
         let receiver = self.channel.get_or_init(|| broadcast::Sender::new(self.buffer)).subscribe();
         self.broadcast_count.fetch_add(1, SeqCst);
         self.events(Source::broadcast(receiver), |hub| _ = hub.broadcast_count.fetch_sub(1, SeqCst))
@@ -138,6 +147,7 @@ impl<K: Key, V: Value> Hub<K, V> {
         buffer: usize,
         keep: Filter<K, V>,
     ) -> Events<K, V> {
+        self.flush_before_listening(0..self.outboxes.len());
         let queue = Arc::new(Queue::new(buffer));
         let listener = Arc::new(Listener { keep, queue: queue.clone() });
         Arc::make_mut(&mut self.filtered.lock()).push(listener);
@@ -150,6 +160,7 @@ impl<K: Key, V: Value> Hub<K, V> {
     }
 
     pub(crate) fn watch(self: &Arc<Self>, shard: usize, hash: KeyHash, key: K) -> Events<K, V> {
+        self.flush_before_listening(shard..=shard);
         let queue = Arc::new(Queue::new(self.buffer));
         let keep = Box::new(move |event: &Event<K, V>| event.key() == Some(&key));
         let listener = Arc::new(Listener { keep, queue: queue.clone() });

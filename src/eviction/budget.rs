@@ -119,6 +119,7 @@ impl Budget {
         }
     }
 
+    #[inline]
     pub(crate) fn weight_of(&self, node: Node) -> u64 {
         node.parts().map_or(0, |(lane, index)| match self.weighted {
             true => self.lock(lane).policy.queues.weight(index),

@@ -167,7 +167,8 @@ impl Queues {
         let len = self.len();
         // The second term pays for the scan of `places` that a compaction makes.
         let slack = (len + 32).max(self.places.len() / 32);
-        if self.gone_tickets > slack || len == 0 && self.places.len() > 64 {
+        let is_unused = self.gone_tickets + self.free.len() == self.places.len();
+        if self.gone_tickets > slack || is_unused && self.places.len() > 64 {
             self.compact();
         }
         area

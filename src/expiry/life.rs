@@ -20,6 +20,8 @@ const SEEN: u64 = 1 << 17;
 const ACCESSED_SHIFT: u32 = 22;
 /// The hit code counts ones for this many bits, then twos, then fours.
 const EXACT_HIT_BITS: u32 = 10;
+/// 2^64 over the golden ratio. Its multiples spread evenly, at any stride.
+const EVEN_SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
 
 /// An idle limit as a 30-bit count of the finest unit that can hold it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -105,34 +107,27 @@ impl Life {
             && self.idle.span().is_none_or(|idle| self.is_within(idle, now))
     }
 
+    #[inline]
     fn is_within(&self, idle: Tick, now: Tick) -> bool {
         let lapse =
             |word| (word & LAPSED == 0 && accessed(word) + idle <= now).then_some(word | LAPSED);
         self.access.fetch_update(Relaxed, Relaxed, lapse).is_err_and(|word| word & LAPSED == 0)
     }
 
-    /// Records an access, or says that the entry is due. A hot entry is rarely written to.
+    /// Records an access, and says whether that changed anything. On a hot entry it rarely does.
+    /// `serial` counts the reader's hits, and decides which of them a large count samples.
     #[inline]
-    pub(crate) fn hit(&self, now: Tick) -> bool {
-        if !self.is_live(now) {
-            return false;
-        }
-        let mut word = self.access.load(Relaxed);
+    pub(crate) fn hit(&self, now: Tick, serial: u64) -> bool {
+        let word = self.access.load(Relaxed);
         let doublings = (word & HIT_CODE) >> EXACT_HIT_BITS;
-        let counts = doublings == 0 || u64::from(fastrand::u64(..).trailing_zeros()) >= doublings;
-        loop {
-            if word & LAPSED != 0 {
-                return false;
-            }
-            let next = accessed_at(word, now) + u64::from(counts);
-            if next == word {
-                return true;
-            }
-            match self.access.compare_exchange_weak(word, next, Relaxed, Relaxed) {
-                Ok(_) => return true,
-                Err(current) => word = current,
-            }
+        let counts = serial.wrapping_mul(EVEN_SPREAD) <= u64::MAX >> doublings;
+        let changes = counts | (word >> ACCESSED_SHIFT < now / MILLISECOND);
+        if changes {
+            let next =
+                |word| (word & LAPSED == 0).then(|| accessed_at(word, now) + u64::from(counts));
+            _ = self.access.fetch_update(Relaxed, Relaxed, next);
         }
+        changes
     }
 
     pub(crate) fn hits(&self) -> u64 {

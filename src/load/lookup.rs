@@ -7,17 +7,34 @@ use super::ticket::Ticket;
 use crate::clock::Tick;
 use crate::hash::KeyHash;
 use crate::stats::Counter;
-use crate::table::{Core, Flight, Memory, Outcome, Slot, Waiter};
+use crate::table::{Core, Flight, Memory, Outcome, Promise, Slot, Waiter};
 use crate::{Entry, Error, ErrorKind, Key, Value};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Need {
-    /// Whatever the table knows.
-    Answer,
-    /// A value, so a remembered miss does not do.
-    Value,
-    /// A load that starts now.
-    NewLoad,
+#[derive(Clone, Copy)]
+pub(crate) struct Need {
+    /// The least that a running load must promise for the caller to join it. With `None`, the
+    /// caller wants a load that starts now, whatever the table knows.
+    joins: Option<Promise>,
+    /// What the caller's own load would promise.
+    offers: Promise,
+}
+
+impl Need {
+    pub(crate) const ANSWER: Self = Self { joins: Some(Promise::Answer), offers: Promise::Answer };
+    pub(crate) const NEW_LOAD: Self = Self { joins: None, ..Self::ANSWER };
+    /// After one `None` it joins only a load that cannot give another, or it could starve.
+    pub(crate) const VALUE: [Self; 2] = [
+        Self { offers: Promise::Value, ..Self::ANSWER },
+        Self { joins: Some(Promise::Value), offers: Promise::Value },
+    ];
+
+    pub(crate) fn of(has_loader: bool) -> Self {
+        if has_loader {
+            Self::ANSWER
+        } else {
+            Self { joins: Some(Promise::Look), offers: Promise::Look }
+        }
+    }
 }
 
 pub(crate) enum Lookup<V> {
@@ -36,11 +53,13 @@ impl<K: Key, V: Value> Core<K, V> {
         let is_cycle = chain.is_loading(self.id(), hash, &key);
         let mut writer = self.write(hash);
         let known = |outcome| (Lookup::Known(outcome), None);
-        if need != Need::NewLoad {
+        if need.joins.is_some() {
             if let Some((_, slot)) = writer.live(hash, &key) {
                 return known(Outcome::Found(slot.entry(&self.clock)));
             }
-            if need == Need::Answer && writer.recall(hash, &key, Memory::not_found).is_some() {
+            if need.offers != Promise::Value
+                && writer.recall(hash, &key, Memory::not_found).is_some()
+            {
                 return known(Outcome::NotFound);
             }
             if let Some(error) = writer.recall(hash, &key, Memory::error) {
@@ -56,7 +75,8 @@ impl<K: Key, V: Value> Core<K, V> {
                 stale: None,
             });
         }
-        let joinable = |flight: &&Arc<Flight<V>>| need != Need::NewLoad && flight.is_load();
+        let joinable =
+            |flight: &&Arc<Flight<V>>| need.joins.is_some_and(|least| flight.promise >= least);
         if let Some(flight) = writer.flight(hash, &key).filter(joinable) {
             let waiter = Waiter::new(flight.clone());
             drop(writer);
@@ -65,7 +85,7 @@ impl<K: Key, V: Value> Core<K, V> {
             }
             return (Lookup::Loading(waiter), None);
         }
-        let flight = Flight::for_load();
+        let flight = Flight::new(need.offers);
         writer.claim(hash, key.clone(), &flight);
         (Lookup::Loading(Waiter::new(flight.clone())), Some(self.ticket(key, hash, flight)))
     }
@@ -87,7 +107,7 @@ impl<K: Key, V: Value> Core<K, V> {
         {
             return None;
         }
-        let flight = Flight::for_load();
+        let flight = Flight::new(Promise::Answer);
         writer.claim(hash, key.clone(), &flight);
         Some(self.ticket(key, hash, flight))
     }
@@ -95,7 +115,7 @@ impl<K: Key, V: Value> Core<K, V> {
     /// The right to keep a copy of a value that is on its way to a store.
     #[cfg(feature = "shared")]
     pub(crate) fn claim_write(&self, key: K) -> Ticket<K, V> {
-        let (hash, flight) = (self.hash(&key), Flight::new(false));
+        let (hash, flight) = (self.hash(&key), Flight::new(Promise::Nothing));
         self.write(hash).claim(hash, key.clone(), &flight);
         self.ticket(key, hash, flight)
     }

@@ -41,12 +41,14 @@ impl<K: Key, V: Value> Table<K, V> {
         if let Some(value) = core.hit(key, |slot, _| slot.value.clone(), Some(&mut source)) {
             return Ok(value);
         }
+        let mut need = Need::VALUE[0];
         loop {
             // A `None` can only come from another caller's load.
-            let miss = core.miss(key.to_owned().into(), Need::Value, &mut source);
+            let miss = core.miss(key.to_owned().into(), need, &mut source);
             if let Some(entry) = Box::pin(miss).await? {
                 return Ok(entry.value);
             }
+            need = Need::VALUE[1];
         }
     }
 }
@@ -108,7 +110,7 @@ impl<K: Key, V: Value> Core<K, V> {
     pub(crate) async fn read_many(
         &self,
         keys: Vec<K>,
-        can_refresh: bool,
+        has_loader: bool,
         source: &impl Source<K, V>,
     ) -> Result<HashMap<K, V>, Error> {
         let mut found = HashMap::with_capacity(keys.len());
@@ -120,12 +122,12 @@ impl<K: Key, V: Value> Core<K, V> {
             {
                 Some((value, is_old)) => {
                     refreshes.extend(
-                        (is_old && can_refresh).then(|| self.claim_refresh(key.clone())).flatten(),
+                        (is_old && has_loader).then(|| self.claim_refresh(key.clone())).flatten(),
                     );
                     found.insert(key.clone(), value);
                 }
                 None => {
-                    let (lookup, ticket) = self.lookup(key.clone(), Need::Answer);
+                    let (lookup, ticket) = self.lookup(key.clone(), Need::of(has_loader));
                     lookups.push((key, lookup));
                     tickets.extend(ticket);
                 }

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 
 use crate::clock::{NEVER, SECOND, Tick};
+use crate::contain::contain;
 use crate::expiry::{Life, Limits};
 use crate::hash::KeyHash;
 use crate::stats::Counter;
@@ -55,7 +56,11 @@ impl<K: Key, V: Value> Ticket<K, V> {
             Ok(outcome) => self.flight.land(outcome),
             Err(panic) => {
                 core.counters.add(Counter::LoadErrors, 1);
-                self.abandon(Error::from_panic(panic));
+                let error = Error::from_panic(panic);
+                let store = || self.flight.land(self.store_failure(&core, error.clone(), keep));
+                if contain(&core.name, store).is_none() {
+                    self.abandon(error);
+                }
                 return false;
             }
         }
@@ -114,8 +119,9 @@ impl<K: Key, V: Value> Ticket<K, V> {
     fn store_absence(&self, core: &Core<K, V>, keep: Keep) -> Outcome<V> {
         let mut writer = core.write(self.hash);
         if writer.release(self.hash, &self.flight) {
-            writer.forget(self.hash, &self.key);
+            // In this order, since a due entry leaves a stale value behind.
             writer.discard_live(self.hash, &self.key);
+            writer.forget(self.hash, &self.key);
             self.remember(&mut writer, Memory::NotFound, core.loading.not_found_ttl, keep, 1);
         }
         Outcome::NotFound

@@ -181,19 +181,16 @@ impl<'a, K: Key, V: Value> Resize<'a, K, V> {
         let Some(shard) = self.unadopted.next() else {
             return Some(core.shed(ENTRIES_PER_YIELD)).filter(|evicted| *evicted > 0);
         };
-        let copies = core.copy_shard(shard, |_| {});
-        for (_, copy) in &copies {
-            core.write_shard(shard).adopt(copy.hash);
-        }
+        let hashes = core.write_shard(shard).hashes();
+        hashes.iter().for_each(|hash| core.write_shard(shard).adopt(*hash));
         core.write_shard(shard).drop_shadows();
-        Some(copies.len())
+        Some(hashes.len())
     }
 }
 
 impl<K: Key, V: Value> Drop for Resize<'_, K, V> {
     fn drop(&mut self) {
-        // Copying a shard runs `Clone`, which must not panic out of a `Drop`.
-        while crate::contain::contain(&self.core.name, || self.step()) != Some(None) {}
+        while self.step().is_some() {}
         self.core.resizing.store(false, SeqCst);
         self.core.shed(usize::MAX);
     }

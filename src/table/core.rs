@@ -155,11 +155,13 @@ impl<K: Key, V: Value> Core<K, V> {
         if let Some((_, slot)) = shard.get(hash.wide(), is_key(hash, key)) {
             let slot = slot.get();
             let now = self.clock.now_against(slot.life.deadline());
-            if slot.life.hit(now) {
-                if let Some(budget) = self.budget.get() {
+            if slot.life.is_live(now) {
+                // The policy counts only to three, so it can miss most hits on a hot entry too.
+                if slot.life.hit(now, self.counters.count_hit())
+                    && let Some(budget) = self.budget.get()
+                {
                     budget.touch(slot.node);
                 }
-                self.counters.add(Counter::Hits, 1);
                 return Some(read(slot, now));
             }
             drop(shard);

@@ -25,9 +25,22 @@ impl<V: Clone> Outcome<V> {
     }
 }
 
+/// What a flight can give its callers, least first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Promise {
+    /// It is a write to a store. It has no task of its own, so nobody may wait for it.
+    #[cfg(feature = "shared")]
+    Nothing,
+    /// What a store holds.
+    Look,
+    /// What the source holds.
+    Answer,
+    /// A value or an error, and never `None`.
+    Value,
+}
+
 pub(crate) struct Flight<V> {
-    /// Callers may wait for a load, which has its own task, but not for a write to a store.
-    is_load: bool,
+    pub(crate) promise: Promise,
     outcome: SetOnce<Outcome<V>>,
     /// It rises only under the shard's lock, so a zero that is read there stays zero.
     waiters: AtomicUsize,
@@ -37,17 +50,9 @@ pub(crate) struct Flight<V> {
 }
 
 impl<V> Flight<V> {
-    pub(crate) fn for_load() -> Arc<Self> {
-        Self::new(true)
-    }
-
-    pub(crate) fn new(is_load: bool) -> Arc<Self> {
+    pub(crate) fn new(promise: Promise) -> Arc<Self> {
         let (outcome, waiters, urgent, changed) = Default::default();
-        Arc::new(Self { is_load, outcome, waiters, urgent, changed })
-    }
-
-    pub(crate) fn is_load(&self) -> bool {
-        self.is_load
+        Arc::new(Self { promise, outcome, waiters, urgent, changed })
     }
 
     /// Only the first outcome counts.

@@ -75,6 +75,13 @@ impl<K, V> Default for SideCell<K, V> {
     }
 }
 
+impl<K, V> SideCell<K, V> {
+    #[inline]
+    pub(super) fn has_load_state(&self) -> bool {
+        self.has_load_state.load(Relaxed)
+    }
+}
+
 /// Takes the side data's lock on first use. The shard's lock keeps it uncontended.
 pub(super) struct LazySide<'a, K, V> {
     cell: &'a SideCell<K, V>,
@@ -103,7 +110,7 @@ impl<'a, K, V> LazySide<'a, K, V> {
 
     #[inline]
     pub(super) fn if_loading(&mut self) -> Option<&mut Side<K, V>> {
-        self.cell.has_load_state.load(Relaxed).then(|| self.get())
+        self.cell.has_load_state().then(|| self.get())
     }
 
     /// Call it after adding or removing a claim or a shadow.

@@ -99,3 +99,13 @@ async fn resize_bounds_grows_and_shrinks_a_table_even_if_cancelled() {
     table.resize(0).await;
     assert_eq!(fill(0..5).await, 0);
 }
+
+#[tokio::test]
+async fn one_write_may_displace_most_of_a_large_table() {
+    let table = weighted(200_000);
+    for key in 0..200_000 {
+        table.set(key, 1).await;
+    }
+    table.set(u32::MAX, 150_000).await;
+    assert_eq!((table.len(), table.weight()), (50_001, 200_000));
+}

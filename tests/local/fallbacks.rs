@@ -143,3 +143,60 @@ async fn an_evicted_or_replaced_value_never_answers() {
     sleep(secs(2)).await;
     assert!(table.get(&1).await.is_err() && table.get(&2).await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_keeps_missing_does_not_starve_get_or_load() {
+    let table = Table::builder().loader(Source::replying(Reply::Nothing)).build();
+    let polling = async { while table.get(&1).await.unwrap().is_none() {} };
+    let both = async { join!(biased; polling, table.get_or_load(&1, || async { Ok(7) })).1 };
+    assert_eq!(tokio::time::timeout(secs(1), both).await.unwrap().unwrap(), 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn marks_of_failure_leave_with_what_they_protect() {
+    for ttl in [HOUR, ms(1)] {
+        let builder = Table::builder()
+            .max_entries(1)
+            .refresh_after(ms(1))
+            .error_backoff(HOUR)
+            .stale_if_error(HOUR);
+        let (table, token) =
+            (builder.loader_fn(|_| async { Err("down".into()) }).build(), std::sync::Arc::new(()));
+        for key in (0..50).map(|n| (n, token.clone())) {
+            table.set_with(key.clone(), 9, ttl).await;
+            sleep(ms(2)).await;
+            assert_eq!(table.get(&key).await.unwrap(), Some(9));
+            run_tasks().await;
+        }
+        assert_eq!(std::sync::Arc::strong_count(&token), 3, "one key, held and marked");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_that_panics_while_it_is_stored_rests_too() {
+    let weigh = |_: &u32, value: &usize| if *value == 9 { 1 } else { panic!() };
+    let table = Table::builder()
+        .max_weight(9, weigh)
+        .refresh_after(ms(0))
+        .loader(Source::default())
+        .build();
+    table.set(1, 9).await;
+    for _ in 0..5 {
+        assert_eq!(table.get(&1).await.unwrap(), Some(9));
+        sleep(ms(150)).await;
+    }
+    assert_eq!(table.stats().loads, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_falls_due_as_its_refresh_finds_nothing_never_answers() {
+    // The clock moves by less than the expirer's millisecond.
+    let load = |_| async {
+        tokio::time::advance(ms(1) / 2).await;
+        Ok(None)
+    };
+    let table = Table::builder().stale_if_error(HOUR).loader_fn(load).build();
+    table.set_with(1, 9, ms(1) / 4).await;
+    assert_eq!(table.refresh(&1).await.unwrap(), None);
+    assert!(table.get_via(&1, || async { Err("down".into()) }).await.is_err());
+}

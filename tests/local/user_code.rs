@@ -97,3 +97,26 @@ async fn a_values_drop_may_look_at_the_table() {
         assert_eq!(looks.load(SeqCst), 6);
     }
 }
+
+#[tokio::test]
+async fn a_panicking_clone_spoils_neither_resize_nor_a_drop_that_looks() {
+    struct Unique(WeakTable<u8, Unique>);
+    impl Clone for Unique {
+        fn clone(&self) -> Self {
+            panic!()
+        }
+    }
+    impl Drop for Unique {
+        fn drop(&mut self) {
+            self.0.upgrade().inspect(|table| assert!(!table.contains(&255)));
+        }
+    }
+    let table = Table::new();
+    for key in 0..100 {
+        table.set(key, Unique(table.downgrade())).await;
+    }
+    table.resize(10).await;
+    let _events = table.subscribe();
+    assert!(panics(table.set(255, Unique(table.downgrade()))).await);
+    assert_eq!(table.len(), 10);
+}

@@ -1,7 +1,7 @@
 //! PostgreSQL, reached directly and through PgBouncer.
 
 use ebbcache::{ErrorKind, Store};
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use tokio::join;
 use tokio_postgres::Client;
 
@@ -92,9 +92,15 @@ async fn a_write_that_lands_after_its_caller_gave_up_removes_the_copy_read_meanw
     );
     let a = fleet.node(0).await;
     a.set(1, 1).await.unwrap();
-    rival.batch_execute("BEGIN; SELECT * FROM ebbcache_entries FOR UPDATE").await.unwrap();
+    // The trigger makes the write wait for the rival, and ignore being cancelled.
+    let stall = "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN LOOP BEGIN
+            PERFORM pg_advisory_xact_lock(1); RETURN NULL;
+            EXCEPTION WHEN query_canceled THEN END; END LOOP; END $$;
+        CREATE TRIGGER stall BEFORE INSERT ON ebbcache_entries EXECUTE FUNCTION stall()";
+    admin.batch_execute(stall).await.unwrap();
+    rival.batch_execute("BEGIN; SELECT pg_advisory_xact_lock(1)").await.unwrap();
     tokio::select! {
-        _ = a.set(1, 2) => panic!("the row is locked"),
+        _ = a.set(1, 2) => panic!("the write is stalled"),
         () = eventually(async || count(&admin, "pg_stat_activity WHERE wait_event_type = 'Lock'").await == 1) => {}
     }
     assert_eq!(
@@ -260,4 +266,33 @@ async fn sslmode_means_what_it_does_in_libpq() {
             .to_string()
             .contains("TLS")
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_locked_table_is_an_outage_that_leaves_no_sessions_behind() {
+    let server = server(&[]);
+    let (rival, admin) = (client(&server).await, client(&server).await);
+    let a = connect([&url(&server); 3], 300).await.node(0).await;
+    rival.batch_execute("BEGIN; LOCK ebbcache_entries").await.unwrap();
+    for _ in 0..8 {
+        assert!(join_all((0..8).map(|key| a.set(key, 1))).await.iter().all(Result::is_err));
+        tokio::time::sleep(ms(200)).await;
+    }
+    assert!(count(&admin, "pg_stat_activity WHERE wait_event_type = 'Lock'").await <= 8);
+    rival.batch_execute("COMMIT").await.unwrap();
+    eventually(async || a.set(1, 1).await.is_ok()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn too_many_writes_time_out_without_an_outage() {
+    let server = server(&[]);
+    let store =
+        Store::builder(&url(&server)).pool_size(1).timeout(ms(2_000)).connect().await.unwrap();
+    let a = Fleet::new(vec![store]).node(0).await;
+    a.set(0, 1).await.unwrap();
+    let slow = "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(0.1); RETURN NULL; END $$;
+        CREATE TRIGGER slow BEFORE INSERT ON ebbcache_entries EXECUTE FUNCTION slow()";
+    client(&server).await.batch_execute(slow).await.unwrap();
+    assert!(join_all((1..30).map(|key| a.set(key, 1))).await.iter().any(Result::is_err));
+    assert!(a.delete(&1).await.is_ok() && a.local().contains(&0));
 }

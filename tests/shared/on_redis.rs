@@ -232,3 +232,11 @@ async fn tls_needs_no_set_up_and_checks_the_server() {
         assert!(error.to_string().contains("certificate"), "{error}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_only_loads_notices_a_demoted_primary() {
+    let (primary, demoted) = (server(&[]), server(&[]));
+    let node = connect([&url(&demoted); 3], 1_000).await.loading(0, &Source::new(true)).await;
+    run::<()>(&demoted, &format!("REPLICAOF 127.0.0.1 {}", primary.port));
+    assert_eq!((node.get(&1).await.unwrap(), node.local().stats().store_errors), (Some(1), 1));
+}

@@ -131,3 +131,21 @@ pub async fn one_node_refreshes_an_old_entry_for_all(fleet: &Fleet) {
         .await;
     assert_eq!((source.calls(), fleet.stored(1).await), (2, Some(2)));
 }
+
+pub async fn a_refresh_outlives_the_value_that_it_renews(fleet: &Fleet) {
+    let source = Source::new(false);
+    let a = fleet
+        .builder()
+        .refresh_after(ms(300))
+        .loader(source.clone())
+        .build_shared(&fleet.stores[0])
+        .await
+        .unwrap();
+    a.set_with(1, 9, ms(1_000)).await.unwrap();
+    sleep(ms(310)).await;
+    assert_eq!(a.get(&1).await.unwrap(), Some(9));
+    sleep(ms(700)).await;
+    assert_eq!((source.calls(), fleet.stored(1).await, a.ttl(&1).await.unwrap()), (1, None, None));
+    source.is_open.send_replace(true);
+    eventually(async || fleet.stored(1).await == Some(1)).await;
+}
