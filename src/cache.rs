@@ -57,6 +57,11 @@ impl<K: Key, V: Value> AnyTable for Table<K, V> {
 }
 
 impl Named {
+    fn of<K: Key, V: Value, T: AsRef<Table<K, V>> + Send + Sync + 'static>(handle: T) -> Self {
+        let local = Box::new(handle.as_ref().clone());
+        Self { local, handle: Some(Box::new(handle)), type_name: type_name::<T>() }
+    }
+
     fn local<K: Key, V: Value>(&self, name: &str) -> Result<Table<K, V>, Error> {
         let local = (&*self.local as &dyn Any).downcast_ref().cloned();
         local.ok_or_else(|| self.mismatch::<Table<K, V>>(name))
@@ -123,11 +128,7 @@ impl Cache {
     where
         T: AsRef<Table<K, V>> + Clone + Send + Sync + 'static,
     {
-        let named = self.find_or_add(name, || {
-            let handle = build(Table::builder().name(name));
-            let local = Box::new(handle.as_ref().clone());
-            Named { local, handle: Some(Box::new(handle)), type_name: type_name::<T>() }
-        });
+        let named = self.find_or_add(name, || Named::of(build(Table::builder().name(name))));
         let Some(handle) = &named.handle else {
             named.local::<K, V>(name)?;
             let cause =
@@ -135,6 +136,30 @@ impl Cache {
             return Err(Error::new(ErrorKind::Config, cause));
         };
         handle.downcast_ref().cloned().ok_or_else(|| named.mismatch::<T>(name))
+    }
+
+    /// Adds a table that was built elsewhere, such as a shared one, under its own name.
+    ///
+    /// It fails with `Config` if the table has no name, or another table has that name.
+    ///
+    /// ```
+    /// let cache = ebbcache::Cache::new();
+    /// let tides = || ebbcache::Table::<u32, u32>::builder().name("tides").build();
+    /// assert!(cache.add(&tides()).is_ok() && cache.add(&tides()).is_err());
+    /// assert_eq!(cache.tables()[0].name, "tides");
+    /// ```
+    pub fn add<K: Key, V: Value, T>(&self, handle: &T) -> Result<(), Error>
+    where
+        T: AsRef<Table<K, V>> + Clone + Send + Sync + 'static,
+    {
+        let (table, name) = (handle.as_ref(), handle.as_ref().name());
+        if name.is_empty() {
+            return Err(Error::new(ErrorKind::Config, "a table needs a name to be in a cache"));
+        }
+        match self.find_or_add(name, || Named::of(handle.clone())).local(name) {
+            Ok(held) if Arc::ptr_eq(&held.core, &table.core) => Ok(()),
+            _ => Err(Error::new(ErrorKind::Config, format!("another table is named `{name}`"))),
+        }
     }
 
     /// Finds a table, and never makes one. It fails as [`table`](Self::table) does. [`Cache`]

@@ -16,6 +16,8 @@ mod hash;
 mod load;
 #[cfg(test)]
 mod model;
+#[cfg(feature = "metrics")]
+mod report;
 #[cfg(feature = "shared")]
 mod shared;
 mod stats;
@@ -33,6 +35,8 @@ pub use error::{BoxError, Error, ErrorKind};
 pub use events::{Event, Events};
 pub use expiry::Expiry;
 pub use load::{BatchLoader, Loader, LoadingTable, WeakLoadingTable};
+#[cfg(feature = "metrics")]
+pub use report::report_metrics;
 #[cfg(feature = "shared")]
 pub use shared::{SharedTable, Store, StoreBuilder};
 pub use stats::Stats;

@@ -3,14 +3,14 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Builder, WithLoader};
+use super::{Builder, WithLoader, build_table};
 use crate::table::Settings;
 use crate::{Error, Key, SharedTable, Store, Table, Value, clock};
 
 impl<K: Key, V: Value, L> Builder<K, V, L> {
     fn build_copies(self) -> (Table<K, V>, L) {
         (
-            Table::with(Settings { longest_life: clock::span(self.local_ttl), ..self.settings }),
+            build_table(Settings { longest_life: clock::span(self.local_ttl), ..self.settings }),
             self.loader,
         )
     }

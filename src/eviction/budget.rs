@@ -6,7 +6,6 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use smallvec::SmallVec;
 
@@ -14,7 +13,7 @@ use super::policy::{Arrival, Policy};
 use super::queues::{Area, INDEX_BITS};
 use super::uses::Uses;
 use crate::hash::KeyHash;
-use crate::sync::{Mutex, MutexGuard, Padded};
+use crate::sync::{AtomicU64, AtomicUsize, Mutex, MutexGuard, Padded};
 
 const MAX_LANES: usize = 1 << (u32::BITS - INDEX_BITS);
 /// Smaller lanes cost hit ratio.

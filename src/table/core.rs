@@ -74,6 +74,8 @@ impl<K: Key, V: Value> Core<K, V> {
     pub(crate) fn new(settings: Settings<K, V>) -> Arc<Self> {
         // Enough that threads rarely meet, and that growing one shard is a short pause.
         let shards = (*CORES * 16).next_power_of_two().clamp(128, 1_024);
+        #[cfg(test)]
+        let shards = if sync::explore::is_exploring() { 2 } else { shards };
         let name = Arc::<str>::from(settings.name);
         let clock = Clock::new();
         let weighted = settings.weigher.is_some();
@@ -136,7 +138,7 @@ impl<K: Key, V: Value> Core<K, V> {
         self.weigher.as_ref().map_or(1, |weigher| weigher(key, value))
     }
 
-    pub(super) fn weight(&self) -> u64 {
+    pub(crate) fn weight(&self) -> u64 {
         match self.budget.get().filter(|_| self.weigher.is_some()) {
             Some(budget) => budget.total().saturating_sub(self.shadow_weight.load(Relaxed)),
             None => self.counters.len() as u64,

@@ -27,17 +27,9 @@ pub async fn run_tasks() {
 
 /// The waiting events, each as a line such as `added 1=2`.
 pub fn drain<K: Key + Debug, V: Value + Debug>(events: &mut Events<K, V>) -> Vec<String> {
-    let line = |event: Event<K, V>| {
-        let what = match &event {
-            Event::Added { .. } => "added",
-            Event::Replaced { .. } => "replaced",
-            Event::Deleted { .. } => "deleted",
-            Event::Expired { .. } => "expired",
-            Event::Evicted { .. } => "evicted",
-            Event::Lagged { missed, .. } => return format!("lagged {missed}"),
-            _ => unreachable!(),
-        };
-        format!("{what} {:?}={:?}", event.key().unwrap(), event.value().unwrap())
+    let line = |event: Event<K, V>| match event {
+        Event::Lagged { missed, .. } => format!("lagged {missed}"),
+        _ => format!("{} {:?}={:?}", event.name(), event.key().unwrap(), event.value().unwrap()),
     };
     std::iter::from_fn(|| events.try_recv()).map(line).collect()
 }

@@ -92,13 +92,7 @@ async fn a_write_that_lands_after_its_caller_gave_up_removes_the_copy_read_meanw
     );
     let a = fleet.node(0).await;
     a.set(1, 1).await.unwrap();
-    // The trigger makes the write wait for the rival, and ignore being cancelled.
-    let stall = "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN LOOP BEGIN
-            PERFORM pg_advisory_xact_lock(1); RETURN NULL;
-            EXCEPTION WHEN query_canceled THEN END; END LOOP; END $$;
-        CREATE TRIGGER stall BEFORE INSERT ON ebbcache_entries EXECUTE FUNCTION stall()";
-    admin.batch_execute(stall).await.unwrap();
-    rival.batch_execute("BEGIN; SELECT pg_advisory_xact_lock(1)").await.unwrap();
+    rival.batch_execute("BEGIN; SELECT * FROM ebbcache_entries FOR UPDATE").await.unwrap();
     tokio::select! {
         _ = a.set(1, 2) => panic!("the write is stalled"),
         () = eventually(async || count(&admin, "pg_stat_activity WHERE wait_event_type = 'Lock'").await == 1) => {}

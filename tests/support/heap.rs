@@ -1,9 +1,7 @@
 //! Counts the program's heap.
 
 use std::alloc::System;
-use std::time::Duration;
 
-use ebbcache::Table;
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 #[global_allocator]
@@ -12,18 +10,4 @@ pub static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 pub fn live() -> isize {
     let stats = HEAP.stats();
     stats.bytes_allocated as isize - stats.bytes_deallocated as isize
-}
-
-/// The most that a bounded table takes while 1,000 keys get ever earlier deadlines and go.
-pub async fn peak_while_retiming(times: u64) -> isize {
-    let (base, mut peak) = (live(), 0);
-    let table = Table::builder().max_entries(10_000).build();
-    for time in 0..times {
-        let (key, ttl) = (time % 1_000, Duration::from_secs(times - time + 600));
-        table.set_with(key, time, ttl * 2).await;
-        table.expire(&key, ttl).await;
-        table.delete(&(time * 7 % 1_000)).await;
-        peak = peak.max(live() - base);
-    }
-    peak
 }

@@ -1,0 +1,134 @@
+//! Small races, each run in thousands of orders.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use futures::FutureExt;
+use tokio::task::unconstrained;
+
+use super::ms;
+use crate::sync::explore::check;
+use crate::{Event, Events, Table};
+
+type Numbers = Table<u8, u64>;
+
+fn now<F: Future>(call: F) -> F::Output {
+    unconstrained(call).now_or_never().expect("it needs no other task")
+}
+
+/// Runs each of `threads` beside the table's own tasks, and then `afterwards`.
+fn race(table: &Numbers, threads: &[fn(&Numbers)], afterwards: impl Future<Output = ()>) {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.unwrap().block_on(async {
+        let running = Arc::new(());
+        for &thread in threads {
+            let (table, running) = (table.clone(), running.clone());
+            shuttle::thread::spawn(move || (thread(&table), drop(running)));
+        }
+        while Arc::strong_count(&running) > 1 {
+            tokio::time::advance(ms(1) / 4).await;
+            shuttle::thread::yield_now();
+        }
+        afterwards.await;
+    });
+}
+
+fn assert_mirrors(mut events: Events<u8, u64>, table: &Numbers) {
+    let mut mirror = None;
+    while let Some(event) = events.try_recv() {
+        let value = event.value().copied();
+        match event {
+            Event::Added { .. } => assert_eq!(std::mem::replace(&mut mirror, value), None),
+            Event::Replaced { old, .. } => {
+                assert_eq!(std::mem::replace(&mut mirror, value), Some(old))
+            }
+            _ => assert_eq!(mirror.take(), value),
+        }
+    }
+    assert_eq!(mirror, table.peek(&0).map(|entry| entry.value));
+}
+
+#[test]
+fn the_expirer_misses_no_wake_up() {
+    fn set_ever_earlier<const KEY: u8>(table: &Numbers) {
+        now(table.set_with(KEY, 0, ms(3_600_000)));
+        now(table.set_with(KEY + 1, 0, ms(1)));
+        now(table.expire(&KEY, ms(1)));
+    }
+    check(|| {
+        let table = Table::new();
+        race(&table, &[set_ever_earlier::<0>, set_ever_earlier::<2>], async {
+            tokio::time::sleep(ms(5)).await;
+            assert_eq!((table.len(), table.core.audit()), (0, 0));
+        });
+    });
+}
+
+#[test]
+fn no_load_undoes_an_invalidation() {
+    // Shuttle runs all of one test's threads on one real thread.
+    thread_local!(static VERSION: AtomicU64 = const { AtomicU64::new(0) });
+    fn read(table: &Numbers) {
+        let load = || async { Ok(VERSION.with(|version| version.load(SeqCst))) };
+        unconstrained(table.get_or_load(&0, load)).now_or_never();
+    }
+    fn commit_then_delete(table: &Numbers) {
+        let version = VERSION.with(|version| version.fetch_add(1, SeqCst)) + 1;
+        now(table.delete(&0));
+        assert!(table.peek(&0).is_none_or(|entry| entry.value >= version));
+    }
+    check(|| {
+        let table = Table::new();
+        race(&table, &[read, read, commit_then_delete], async {
+            tokio::time::sleep(ms(1)).await;
+            let version = VERSION.with(|version| version.load(SeqCst));
+            assert!(table.peek(&0).is_none_or(|entry| entry.value == version));
+            assert_eq!(table.core.audit(), 0);
+        });
+    });
+}
+
+#[test]
+fn a_keys_events_keep_their_order() {
+    check(|| {
+        let table = Table::new();
+        let (all, watch) = (table.subscribe(), table.watch(&0));
+        let threads: [fn(&Numbers); 3] = [
+            |table| _ = now(table.set(0, 1)),
+            |table| _ = (now(table.set_with(0, 2, ms(1))), now(table.update(&0, |n| n + 10))),
+            |table| _ = now(table.delete(&0)),
+        ];
+        race(&table, &threads, async {
+            tokio::time::sleep(ms(5)).await;
+            assert_mirrors(all, &table);
+            assert_mirrors(watch, &table);
+        });
+    });
+}
+
+#[test]
+fn a_new_listener_hears_no_change_without_its_undoing() {
+    check(|| {
+        let table = Numbers::new();
+        let (earlier, writer) = (table.watch(&0), table.clone());
+        let writer = shuttle::thread::spawn(move || now(writer.set(0, 1)));
+        drop(earlier);
+        let later = now(table.delete(&0)).map(|_| table.watch(&0));
+        writer.join().unwrap();
+        later.into_iter().for_each(|later| assert_mirrors(later, &table));
+    });
+}
+
+#[test]
+fn racing_writers_and_a_resize_leave_the_budget_exact() {
+    check(|| {
+        let table = Table::builder().max_weight(6, |_, weight| *weight).build();
+        let threads: [fn(&Numbers); 3] = [
+            |table| _ = (now(table.set(0, 4)), now(table.set(1, 1))),
+            |table| _ = (now(table.set(1, 3)), now(table.set(2, 2)), now(table.delete(&0))),
+            |table| now(table.resize(4)),
+        ];
+        race(&table, &threads, async { assert!(table.core.audit() == 0 && table.weight() <= 4) });
+    });
+}

@@ -1,0 +1,108 @@
+//! Named tables' statistics, through the `metrics` facade.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError, Weak};
+
+use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
+
+use crate::table::Core;
+use crate::{Key, Stats, Table, Value};
+
+type Counter = (&'static str, &'static str, Unit, fn(&Stats) -> u64);
+
+const COUNTERS: [Counter; 9] = [
+    ("ebbcache_hits_total", "Reads that found a live entry", Unit::Count, |s| s.hits),
+    ("ebbcache_misses_total", "Reads that found no live entry", Unit::Count, |s| s.misses),
+    ("ebbcache_loads_total", "Keys handed to a loader", Unit::Count, |s| s.loads),
+    ("ebbcache_load_errors_total", "Keys whose load failed", Unit::Count, |s| s.load_errors),
+    ("ebbcache_load_time_microseconds_total", "Time in loaders", Unit::Microseconds, |s| {
+        s.load_time.as_micros() as u64
+    }),
+    ("ebbcache_stale_served_total", "Reads given a stale value", Unit::Count, |s| s.stale_served),
+    ("ebbcache_expirations_total", "Entries that expired", Unit::Count, |s| s.expired),
+    ("ebbcache_evictions_total", "Entries evicted for the budget", Unit::Count, |s| s.evicted),
+    ("ebbcache_store_errors_total", "Failed calls to the store", Unit::Count, |s| s.store_errors),
+];
+const GAUGES: [(&str, &str); 2] =
+    [("ebbcache_entries", "Entries in memory"), ("ebbcache_weight", "Their total weight")];
+
+trait Measured: Send + Sync {
+    /// Its counters and its gauges.
+    fn measure(&self) -> (Stats, [u64; 2]);
+}
+
+impl<K: Key, V: Value> Measured for Core<K, V> {
+    fn measure(&self) -> (Stats, [u64; 2]) {
+        (self.counters.snapshot(), [self.counters.len() as u64, self.weight()])
+    }
+}
+
+struct Tracked {
+    name: String,
+    core: Weak<dyn Measured>,
+    reported: Option<Stats>,
+}
+
+static TABLES: Mutex<Vec<Tracked>> = Mutex::new(Vec::new());
+
+pub(crate) fn track<K: Key, V: Value>(table: &Table<K, V>) {
+    if table.name().is_empty() {
+        return;
+    }
+    let mut tables = TABLES.lock().unwrap_or_else(PoisonError::into_inner);
+    if tables.len() == tables.capacity() {
+        // One that was reported stays until its gauges have been set to zero.
+        tables.retain(|table| table.reported.is_some() || table.core.strong_count() > 0);
+    }
+    tables.push(Tracked {
+        name: table.name().into(),
+        core: table.core.weak.clone(),
+        reported: None,
+    });
+}
+
+/// Reports every table that has a name to the installed `metrics` recorder, with the label
+/// `table`. Call it before each scrape, or on a timer: reads and writes report nothing themselves.
+///
+/// Tables of one name add up. What a table counts between the last call and its drop is lost.
+///
+/// ```
+/// # tokio_test::block_on(async {
+/// let prometheus = metrics_exporter_prometheus::PrometheusBuilder::new().install_recorder().unwrap();
+/// let table = ebbcache::Table::builder().name("tides").build();
+/// table.set(1, 4).await;
+/// table.get(&1).await;
+/// ebbcache::report_metrics();
+/// assert!(prometheus.render().contains(r#"ebbcache_hits_total{table="tides"} 1"#));
+/// drop(table);
+/// ebbcache::report_metrics();
+/// assert!(prometheus.render().contains(r#"ebbcache_entries{table="tides"} 0"#));
+/// # });
+/// ```
+pub fn report_metrics() {
+    let mut sizes = BTreeMap::<String, [u64; 2]>::new();
+    // These may be the last handles, and a value's `Drop` must not run under the lock.
+    let mut held = Vec::new();
+    TABLES.lock().unwrap_or_else(PoisonError::into_inner).retain_mut(|table| {
+        let size = sizes.entry(table.name.clone()).or_default();
+        let Some(core) = table.core.upgrade() else { return false };
+        let (stats, own) = core.measure();
+        held.push(core);
+        *size = [0, 1].map(|gauge| size[gauge].saturating_add(own[gauge]));
+        let before = table.reported.replace(stats).unwrap_or_default();
+        for (name, _, _, read) in COUNTERS {
+            counter!(name, "table" => table.name.clone())
+                .increment(read(&stats).saturating_sub(read(&before)));
+        }
+        true
+    });
+    for (name, help, unit, _) in COUNTERS {
+        describe_counter!(name, unit, help);
+    }
+    for (nth, (name, help)) in GAUGES.into_iter().enumerate() {
+        describe_gauge!(name, help);
+        sizes
+            .iter()
+            .for_each(|(table, size)| gauge!(name, "table" => table.clone()).set(size[nth] as f64));
+    }
+}
