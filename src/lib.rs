@@ -14,6 +14,8 @@ mod eviction;
 mod expiry;
 mod hash;
 mod load;
+#[cfg(doctest)]
+mod manual;
 #[cfg(test)]
 mod model;
 #[cfg(feature = "metrics")]

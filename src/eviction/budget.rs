@@ -13,7 +13,7 @@ use super::policy::{Arrival, Policy};
 use super::queues::{Area, INDEX_BITS};
 use super::uses::Uses;
 use crate::hash::KeyHash;
-use crate::sync::{AtomicU64, AtomicUsize, Mutex, MutexGuard, Padded};
+use crate::sync::{self, AtomicU64, AtomicUsize, Mutex, MutexGuard, Padded};
 
 const MAX_LANES: usize = 1 << (u32::BITS - INDEX_BITS);
 /// Smaller lanes cost hit ratio.
@@ -158,8 +158,12 @@ impl Budget {
                 let first = state.donor.unwrap_or(home);
                 drop(state);
                 chosen = self.choose_anywhere(first);
-                if chosen.is_none() && weight > self.max.load(SeqCst) {
-                    return None;
+                if chosen.is_none() {
+                    if weight > self.max.load(SeqCst) {
+                        return None;
+                    }
+                    // Another writer has reserved the room, and is about to link its entry.
+                    sync::give_way();
                 }
                 state = self.lock(home);
             }
