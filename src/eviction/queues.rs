@@ -143,7 +143,7 @@ impl Queues {
     }
 
     /// The entry counts as leaving unless its ticket is pushed again.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(&mut self, area: Area) -> Option<Ticket> {
         let ticket = self.front(area)?;
         self.queues[area as usize].pop_front();

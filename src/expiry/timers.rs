@@ -2,7 +2,8 @@
 //!
 //! Whatever has a deadline has a record under its hash, due no later than that deadline rounded
 //! up to a millisecond. Hits, later deadlines and removals leave records alone: one that falls
-//! due early is filed again, and those that are left over are compacted away.
+//! due early is filed again, and those that are left over are compacted away. The one
+//! exception is a shard that has put its distant timers off: see `SideCell::unfiled_from`.
 //!
 //! With one TTL, records arrive in order and go through a queue. The rest go through a heap.
 
@@ -101,10 +102,12 @@ impl Timers {
         self.len() > held + (held / 2).max((held * 4).min(2_048)) + 16
     }
 
-    /// Keeps the earliest record of each hash that is still `wanted`.
-    pub(crate) fn compact(&mut self, held: usize, mut wanted: impl FnMut(KeyHash) -> bool) {
+    /// Keeps the earliest record of each hash that is still `wanted`, if it is before `horizon`.
+    pub(crate) fn compact(&mut self, horizon: Tick, mut wanted: impl FnMut(KeyHash) -> bool) {
         self.merge();
-        let mut kept = HashSet::with_capacity(held);
+        self.in_order
+            .truncate(self.in_order.partition_point(|record| self.due(Some(record)) < horizon));
+        let mut kept = HashSet::new();
         self.in_order.retain(|record| wanted(record.hash) && kept.insert(record.hash));
     }
 

@@ -21,7 +21,11 @@ impl<K: Key, V: Value> Core<K, V> {
                 linked.push((slot.node, slot.hash, self.weigh(&key, &slot.value)));
             }
             let mut side = LazySide::new(&self.sides[shard]);
-            let is_flagged = side.if_loading().is_some();
+            let (is_flagged, unfiled_from) = (side.if_loading().is_some(), side.unfiled_from());
+            assert_eq!(
+                scheduled,
+                if side.if_present().is_some() { side.next_due() } else { NEVER }
+            );
             let Some(side) = side.if_present() else {
                 assert!(timed.iter().all(|(_, deadline)| *deadline == NEVER), "no timers");
                 continue;
@@ -33,10 +37,12 @@ impl<K: Key, V: Value> Core<K, V> {
                 timed.push((shadow.hash, shadow.until));
                 linked.push((shadow.node, shadow.hash, shadow.weight));
             }
-            assert_eq!(scheduled, side.timers.next_due());
             assert!(side.timers.len() <= timed.len() * 5 + 128, "timers are piling up");
             for (hash, deadline) in timed {
-                assert!(side.timers.earliest(hash) < deadline + MILLISECOND, "a timer is late");
+                assert!(
+                    side.timers.earliest(hash).min(unfiled_from) < deadline + MILLISECOND,
+                    "a timer is late"
+                );
             }
         }
         assert_eq!((len, shadow_weight), (self.counters.len(), self.shadow_weight.load(Relaxed)));

@@ -181,7 +181,7 @@ impl<'a, K: Key, V: Value> Resize<'a, K, V> {
         let Some(shard) = self.unadopted.next() else {
             return Some(core.shed(ENTRIES_PER_YIELD)).filter(|evicted| *evicted > 0);
         };
-        let hashes = core.write_shard(shard).hashes();
+        let hashes = core.write_shard(shard).survey(|slot| slot.hash);
         hashes.iter().for_each(|hash| core.write_shard(shard).adopt(*hash));
         core.write_shard(shard).drop_shadows();
         Some(hashes.len())

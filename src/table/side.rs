@@ -6,12 +6,15 @@ use std::sync::{Arc, OnceLock};
 use hashbrown::HashTable;
 
 use super::flight::Flight;
-use crate::clock::Tick;
+use crate::clock::{NEVER, SECOND, Tick};
 use crate::eviction::Node;
 use crate::expiry::Timers;
 use crate::hash::KeyHash;
-use crate::sync::{AtomicBool, Mutex, MutexGuard};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard};
 use crate::{Entry, Error};
+
+/// Timers that were put off are filed this long before the first is due, so that none is late.
+const REFILING_LEAD: Tick = 2 * SECOND;
 
 /// A running load's right to store its result. A write revokes it.
 pub(super) struct Claim<K, V> {
@@ -66,12 +69,18 @@ pub(super) struct Side<K, V> {
 pub(super) struct SideCell<K, V> {
     /// There may be claims or shadows. While it is clear, an overwrite needs no side data.
     has_load_state: AtomicBool,
+    /// Deadlines from this one on have no timers yet. It is `NEVER` while all have.
+    unfiled_from: AtomicU64,
     side: OnceLock<Box<Mutex<Side<K, V>>>>,
 }
 
 impl<K, V> Default for SideCell<K, V> {
     fn default() -> Self {
-        Self { has_load_state: AtomicBool::new(false), side: OnceLock::new() }
+        Self {
+            has_load_state: AtomicBool::new(false),
+            unfiled_from: AtomicU64::new(NEVER),
+            side: OnceLock::new(),
+        }
     }
 }
 
@@ -111,6 +120,29 @@ impl<'a, K, V> LazySide<'a, K, V> {
     #[inline]
     pub(super) fn if_loading(&mut self) -> Option<&mut Side<K, V>> {
         self.cell.has_load_state().then(|| self.get())
+    }
+
+    #[inline]
+    pub(super) fn unfiled_from(&self) -> Tick {
+        self.cell.unfiled_from.load(Relaxed)
+    }
+
+    pub(super) fn set_unfiled_from(&mut self, deadline: Tick) {
+        self.cell.unfiled_from.store(deadline, Relaxed);
+    }
+
+    /// When the expirer must next look at this shard.
+    #[inline]
+    pub(super) fn next_due(&mut self) -> Tick {
+        self.refiling_due().min(self.get().timers.next_due())
+    }
+
+    #[inline]
+    pub(super) fn refiling_due(&self) -> Tick {
+        match self.unfiled_from() {
+            NEVER => NEVER,
+            first => first - REFILING_LEAD,
+        }
     }
 
     /// Call it after adding or removing a claim or a shadow.

@@ -204,3 +204,24 @@ async fn dropping_the_last_handle_ends_everything_at_once() {
     let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
     assert_eq!((tasks, start.elapsed()), (0, Duration::ZERO));
 }
+
+#[tokio::test(start_paused = true)]
+async fn entries_that_outlast_heavy_churn_expire_on_time() {
+    let builder =
+        Table::builder().max_entries(500).expiry(secs(60)).jitter(0.5).stale_if_error(secs(60));
+    let (table, value) = (builder.build(), Arc::new(()));
+    for round in 0..3 {
+        for key in 0..30_000 {
+            table.set(key, value.clone()).await;
+        }
+        table.set_with(-1, value.clone(), secs(1)).await;
+        let (mut events, end) = (table.subscribe(), Instant::now() + secs(61));
+        while !table.is_empty() {
+            let event = tokio::time::timeout_at(end, events.recv()).await;
+            let Ok(Some(Event::Expired { entry, .. })) = event else { panic!("round {round}") };
+            assert!(entry.expires_at.unwrap().elapsed() <= ms(1));
+        }
+    }
+    sleep(secs(61)).await;
+    assert_eq!(Arc::strong_count(&value), 1);
+}

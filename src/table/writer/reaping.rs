@@ -1,16 +1,26 @@
 //! A writer's work on timers: filing them, following them up, and giving memory back.
 
 use super::{Cause, Writer};
-use crate::clock::{NEVER, Tick};
+use crate::clock::{NEVER, SECOND, Tick};
 use crate::expiry::Timers;
 use crate::hash::KeyHash;
 use crate::table::core::{Pair, each_with_hash, rehash};
 use crate::table::side::{Side, is_sparse};
 use crate::{Key, Value};
 
+/// A shard with too many timers files only those that fall due within this.
+const NEAR_FUTURE: Tick = 30 * SECOND;
+
 impl<K: Key, V: Value> Writer<'_, K, V> {
-    #[inline(never)]
+    #[inline]
     pub(super) fn file(&mut self, hash: KeyHash, deadline: Tick) {
+        if deadline < self.side.unfiled_from() {
+            self.file_now(hash, deadline);
+        }
+    }
+
+    #[inline(never)]
+    fn file_now(&mut self, hash: KeyHash, deadline: Tick) {
         self.side.get().timers.file(hash, deadline, self.now);
         self.compact_timers();
         self.publish_next_due();
@@ -18,7 +28,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 
     /// Follows up to `limit` due records, and says how many there were.
     pub(in crate::table) fn reap(&mut self, limit: usize) -> usize {
-        let mut handled = 0;
+        let mut handled = if self.side.refiling_due() <= self.now { self.refile() } else { 0 };
         while handled < limit {
             let Some(hash) = self.side.get().timers.pop_due(self.now) else { break };
             handled += 1;
@@ -34,6 +44,20 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         }
         self.publish_next_due();
         handled
+    }
+
+    /// Files the timers that were put off, and says how many.
+    #[cold]
+    fn refile(&mut self) -> usize {
+        let mut timed = self.survey(|slot| (slot.life.deadline(), slot.hash));
+        let Side { timers, shadows, .. } = self.side.get();
+        timed.extend(shadows.iter().map(|shadow| (shadow.until, shadow.hash)));
+        timed.retain(|(deadline, _)| *deadline != NEVER);
+        timed.sort_unstable();
+        *timers = Timers::default();
+        timed.iter().for_each(|(deadline, hash)| timers.file(*hash, *deadline, self.now));
+        self.side.set_unfiled_from(NEVER);
+        timed.len()
     }
 
     /// Removes all that is due under `hash`, and gives the first deadline of the rest.
@@ -83,27 +107,32 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     pub(super) fn drop_timers(&mut self) {
         if let Some(side) = self.side.if_present() {
             side.timers = Timers::default();
+            self.side.set_unfiled_from(NEVER);
             self.publish_next_due();
         }
     }
 
     #[inline]
     fn compact_timers(&mut self) {
+        let unfiled_from = self.side.unfiled_from();
         let Side { timers, shadows, .. } = self.side.get();
         let held = self.map.len() + shadows.len();
         if !timers.is_bloated(held) {
             return;
         }
-        timers.compact(held, |hash| {
+        // Entries are leaving before their deadlines, so most distant timers would be wasted.
+        let horizon = unfiled_from.min(self.now + NEAR_FUTURE);
+        timers.compact(horizon, |hash| {
             let mut timed = shadows.find(hash.wide(), |shadow| shadow.hash == hash).is_some();
             each_with_hash(&self.map, hash, |slot| timed |= slot.life.deadline() != NEVER);
             timed
         });
+        self.side.set_unfiled_from(horizon);
     }
 
     #[inline]
     fn publish_next_due(&mut self) {
-        let due = self.side.get().timers.next_due();
+        let due = self.side.next_due();
         if self.after.core.expirer.schedule.set(self.after.shard, due) {
             self.after.wake_expirer();
         }
