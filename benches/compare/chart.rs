@@ -35,7 +35,7 @@ pub fn draw(path: &Path, title: &str, rows: &[Row]) -> Result<(), BoxError> {
     chart
         .configure_mesh()
         .disable_x_mesh()
-        .max_light_lines(0)
+        .y_max_light_lines(0)
         .set_all_tick_mark_size(0)
         .x_labels(rows.len() * PITCH + 1)
         .x_label_formatter(&label)
