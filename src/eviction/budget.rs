@@ -247,6 +247,18 @@ impl Budget {
         proven
     }
 
+    /// A `release` of many, with one hold of each lane's lock.
+    pub(super) fn release_all(&self, nodes: &mut [Node]) {
+        nodes.sort_unstable();
+        let lane_of = |node: &Node| node.parts().map(|(lane, _)| lane);
+        for nodes in nodes.chunk_by(|a, b| lane_of(a) == lane_of(b)) {
+            let Some(lane) = lane_of(&nodes[0]) else { continue };
+            let policy = &mut self.lock(lane).policy;
+            let indices = nodes.iter().filter_map(|node| node.parts());
+            self.free(indices.map(|(_, index)| policy.unlink(index).0).sum());
+        }
+    }
+
     /// Puts an entry first in line to leave. `None` if it has been chosen already.
     pub(crate) fn demote(&self, node: Node, hash: KeyHash) -> Option<Node> {
         let Some((lane, index)) = node.parts() else { return Some(Node::NONE) };

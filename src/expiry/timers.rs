@@ -90,6 +90,13 @@ impl Timers {
         }
     }
 
+    /// The due hashes that came in order, which in a backlog is most of them.
+    #[inline]
+    pub(crate) fn queued_until(&self, now: Tick) -> impl Iterator<Item = KeyHash> {
+        let due = self.in_order.iter().take_while(move |record| self.due(Some(record)) <= now);
+        due.map(|record| record.hash)
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.in_order.len() + self.out_of_order.len()

@@ -15,9 +15,7 @@ const DUE_BATCH: usize = 16;
 impl<K: Key, V: Value> Core<K, V> {
     #[cold]
     pub(super) fn reap_hash(&self, hash: KeyHash) {
-        let mut writer = self.write(hash);
-        writer.reap_hash(hash);
-        writer.tidy();
+        self.write(hash).reap_hash(hash);
     }
 
     /// Reclaims due entries before a write of `weight` has live ones evicted. The caller holds no

@@ -1,7 +1,10 @@
 //! A writer's work on timers: filing them, following them up, and giving memory back.
 
+use std::hint::black_box;
+
 use super::{Cause, Writer};
 use crate::clock::{NEVER, SECOND, Tick};
+use crate::eviction::Releases;
 use crate::expiry::Timers;
 use crate::hash::KeyHash;
 use crate::table::core::{Pair, each_with_hash, rehash};
@@ -11,7 +14,7 @@ use crate::{Key, Value};
 /// A shard with too many timers files only those that fall due within this.
 const NEAR_FUTURE: Tick = 30 * SECOND;
 
-impl<K: Key, V: Value> Writer<'_, K, V> {
+impl<'a, K: Key, V: Value> Writer<'a, K, V> {
     #[inline]
     pub(super) fn file(&mut self, hash: KeyHash, deadline: Tick) {
         if deadline < self.side.unfiled_from() {
@@ -29,14 +32,23 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     /// Follows up to `limit` due records, and says how many there were.
     pub(in crate::table) fn reap(&mut self, limit: usize) -> usize {
         let mut handled = if self.side.refiling_due() <= self.now { self.refile() } else { 0 };
+        // This tight loop's cache misses overlap, and the removals' would not.
+        for hash in self.side.get().timers.queued_until(self.now).take(limit) {
+            self.map.get(hash.wide(), |(_, slot)| {
+                black_box((slot.get().hash, slot.get().life.deadline()));
+                true
+            });
+        }
+        let mut releases = self.releases();
         while handled < limit {
             let Some(hash) = self.side.get().timers.pop_due(self.now) else { break };
             handled += 1;
-            let deadline = self.reap_hash(hash);
+            let deadline = self.remove_due(hash, &mut releases);
             if deadline != NEVER {
                 self.side.get().timers.file(hash, deadline, self.now);
             }
         }
+        drop(releases);
         // In a backlog, what a shrink would move is about to leave anyway.
         if handled < limit {
             self.tidy();
@@ -60,9 +72,22 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         timed.len()
     }
 
+    /// A value that stays on as a stale one keeps its node, so such a table batches nothing.
+    fn releases(&self) -> Releases<'a> {
+        let core = self.after.core;
+        Releases::new(
+            core.budget.get().filter(|_| core.loading.stale_if_error == 0).map(Box::as_ref),
+        )
+    }
+
+    pub(in crate::table) fn reap_hash(&mut self, hash: KeyHash) {
+        self.remove_due(hash, &mut self.releases());
+        self.tidy();
+    }
+
     /// Removes all that is due under `hash`, and gives the first deadline of the rest.
     #[inline]
-    pub(in crate::table) fn reap_hash(&mut self, hash: KeyHash) -> Tick {
+    fn remove_due(&mut self, hash: KeyHash, releases: &mut Releases<'_>) -> Tick {
         let now = self.now;
         let mut next = NEVER;
         let mut is_due = |(_, slot): &Pair<K, V>| {
@@ -73,7 +98,8 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             }
             due
         };
-        while let Some(pair) = self.map.remove_entry(hash.wide(), &mut is_due) {
+        while let Some(mut pair) = self.map.remove_entry(hash.wide(), &mut is_due) {
+            releases.take(&mut pair.1.get_mut().node);
             self.discard(pair, Cause::Expired);
         }
         self.remove_shadows(hash, |shadow| {
