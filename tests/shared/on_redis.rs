@@ -13,6 +13,9 @@ use crate::servers::process::free_port;
 use crate::servers::redis::{cluster, run, server, url};
 use crate::{conformance, tls};
 
+/// The commands that docs/redis.md tells users to grant.
+const RIGHTS: &str = "-@all +@connection +@scripting +@pubsub +@string +@keyspace +time";
+
 #[tokio::test(flavor = "multi_thread")]
 async fn one_server_conforms() {
     let server = server(&[]);
@@ -20,8 +23,12 @@ async fn one_server_conforms() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_cluster_conforms() {
-    let (_nodes, url) = cluster();
+async fn a_cluster_conforms_for_a_user_with_the_documented_rights() {
+    let (nodes, url) = cluster();
+    let user =
+        format!("ACL SETUSER app on >secret ~ebbcache:* &ebbcache:* {RIGHTS} +cluster|slots");
+    nodes.iter().for_each(|node| run(node, &user));
+    let url = url.replace("://", "://app:secret@");
     conformance::run(connect([&url; 3], PATIENT_MS).await).await;
 }
 
@@ -168,10 +175,9 @@ async fn a_slot_moves_under_a_load_and_a_primary_restarts() {
 #[tokio::test(flavor = "multi_thread")]
 async fn passwords_rights_and_urls_as_people_type_them() {
     let server = server(&[]);
-    let rights = "-@all +@connection +@scripting +@pubsub +@string +@keyspace +time";
     run::<()>(
         &server,
-        &format!("ACL SETUSER app on >p@ss/word ~shop:live:* &shop:live:* {rights}"),
+        &format!("ACL SETUSER app on >p@ss/word ~shop:live:* &shop:live:* {RIGHTS}"),
     );
     run::<()>(&server, "ACL SETUSER deaf on >secret ~* resetchannels +@all");
     run::<()>(&server, "CONFIG SET requirepass secret");

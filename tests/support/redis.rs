@@ -1,6 +1,7 @@
 //! Private Redis servers. `EBBCACHE_REDIS_SERVER` names another program, such as `valkey-server`.
 
 use std::process::Command;
+use std::time::Duration;
 
 use super::process::{Process, free_port, wait_for};
 
@@ -55,6 +56,19 @@ pub fn cluster() -> (Vec<Process>, String) {
     wait_for("the cluster", || {
         nodes.iter().all(|node| run::<String>(node, "CLUSTER INFO").contains("cluster_state:ok"))
     });
+    // A new cluster calls itself whole a moment before every link of its bus carries messages.
+    wait_for("the cluster's bus", || {
+        nodes.iter().all(|from| nodes.iter().all(|to| carries_messages(from, to)))
+    });
     let url = format!("redis+cluster://127.0.0.1:{},127.0.0.1:{}", nodes[0].port, nodes[1].port);
     (nodes, url)
+}
+
+fn carries_messages(from: &Process, to: &Process) -> bool {
+    let mut connection = redis::Client::open(url(to)).unwrap().get_connection().unwrap();
+    let mut subscriber = connection.as_pubsub();
+    subscriber.subscribe("probe").unwrap();
+    subscriber.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+    run::<()>(from, "PUBLISH probe hello");
+    subscriber.get_message().is_ok()
 }
