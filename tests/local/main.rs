@@ -1,5 +1,6 @@
 //! The in-memory tables, through the public API.
 
+mod backlog;
 mod cache2go;
 mod capacity;
 mod events;

@@ -88,16 +88,3 @@ async fn on_the_real_clock_a_deadline_is_neither_early_nor_late() {
         }
     }
 }
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
-async fn workers_share_a_backlog_and_lose_nothing() {
-    let table = Table::builder().expiry(Expiry::at(Instant::now() + ms(500))).build();
-    let mut expired = table.subscribe_filtered(usize::MAX, |e| matches!(e, Event::Expired { .. }));
-    for n in 0..50_000 {
-        table.set(n, ()).await;
-    }
-    for _ in 0..50_000 {
-        timeout(secs(30), expired.recv()).await.unwrap();
-    }
-    assert_eq!((table.len(), expired.try_recv()), (0, None));
-}

@@ -133,7 +133,7 @@ impl<'a, K: Key, V: Value> Aftermath<'a, K, V> {
         for victim in &chores.victims {
             core.evict(*victim);
         }
-        // This write may have reserved its weight against the budget from before a resize.
+        // A resize ends early if writers held all its victims, and they then shed the excess.
         if chores.admitted && !core.resizing.load(SeqCst) {
             core.shed(usize::MAX);
         }
