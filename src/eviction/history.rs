@@ -67,3 +67,20 @@ impl Fingerprints {
         found
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ghosts_are_the_latest_keys_and_are_taken_once() {
+        let mut ghosts = History::new(1_000).ghosts;
+        (0..20_000).for_each(|key| ghosts.put(KeyHash::fold(key)));
+        let mut taken = |keys: std::ops::Range<u64>| {
+            keys.filter(|key| ghosts.take(KeyHash::fold(*key))).count()
+        };
+        assert!(taken(0..2_000) < 5 && taken(30_000..32_000) < 5);
+        assert!(taken(18_000..20_000) > 1_950);
+        assert!(taken(18_000..20_000) < 5);
+    }
+}

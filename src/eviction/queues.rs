@@ -213,3 +213,42 @@ impl Queues {
         entries
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tickets_fields_do_not_overlap() {
+        let flags = [Ticket::USED, Ticket::RETURNED, Ticket::UNCOUNTED];
+        let blank = Ticket { hash: KeyHash::fold(0), bits: INDEX_MASK };
+        for (flag, credit) in flags.into_iter().zip(1..) {
+            let ticket = blank.with(flag, true).with(flag, true).with_credit(3).with_credit(credit);
+            assert_eq!((ticket.index(), ticket.credit()), (INDEX_MASK, credit));
+            assert_eq!(flags.map(|other| ticket.has(other)), flags.map(|other| other == flag));
+            assert_eq!(ticket.with(flag, false).with(flag, false).with_credit(0).bits, blank.bits);
+        }
+    }
+
+    #[test]
+    fn removals_from_the_middle_keep_the_order_and_give_memory_back() {
+        let (mut queues, mut rng) = (Queues::default(), fastrand::Rng::with_seed(1));
+        let mut expected = VecDeque::new();
+        for key in 0..20_000 {
+            let ticket = queues.issue(KeyHash::fold(key), key % 3 + 1).unwrap();
+            queues.push(Area::Main, ticket);
+            expected.push_back((ticket.index(), ticket.hash, key % 3 + 1));
+            if expected.len() > 200 {
+                let (index, ..) = expected.remove(rng.usize(1..expected.len())).unwrap();
+                assert_eq!(queues.remove(index), Some(Area::Main));
+            }
+            assert!(queues.places.len() < 500);
+        }
+        assert_eq!(expected, queues.audit());
+        while let Some(ticket) = queues.pop(Area::Main) {
+            assert_eq!(ticket.hash, expected.pop_front().unwrap().1);
+            assert_eq!(queues.remove(ticket.index()), None);
+        }
+        assert_eq!((expected.len(), queues.places.capacity()), (0, 0));
+    }
+}

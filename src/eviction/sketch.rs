@@ -72,3 +72,31 @@ impl Sketch {
         self.unaged = from;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn estimates_are_never_low_and_seldom_high() {
+        let (mut sketch, uses) = (Sketch::new(2_000), |key| key % 18);
+        (0..2_000).for_each(|key| sketch.add(KeyHash::fold(key), uses(key) as u8));
+        let excess = |key| sketch.estimate(KeyHash::fold(key)).checked_sub(uses(key).min(15));
+        let high = (0..2_000).filter(|key| excess(*key).expect("a low estimate") > 0).count();
+        assert!(high < 40, "{high}");
+    }
+
+    #[test]
+    fn counts_halve_once_a_period_and_a_step_at_a_time() {
+        let (mut sketch, key) = (Sketch::new(10_000), KeyHash::fold(0));
+        sketch.blocks.fill([0x9999_9999_9999_9999; 4]);
+        sketch.rises = 10_000 * RISES_PER_ENTRY - 3;
+        sketch.add(key, 2);
+        assert_eq!((sketch.estimate(key), sketch.unaged), (11, 0));
+        sketch.add(key, 1);
+        assert_eq!(sketch.unaged, sketch.blocks.len() - AGEING_STEP);
+        (0..10).for_each(|_| sketch.add(key, 0));
+        assert_eq!((sketch.estimate(key), sketch.rises), (6, sketch.period / 2));
+        assert!((1..10_000).all(|other| sketch.estimate(KeyHash::fold(other)) == 4));
+    }
+}

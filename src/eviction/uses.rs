@@ -43,3 +43,16 @@ impl Uses {
         uses
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_index_has_its_own_capped_count() {
+        let uses = Uses::default();
+        (0..5_000).for_each(|index| (0..index % 5).for_each(|_| uses.bump(index)));
+        assert!((0..5_000).all(|index| u32::from(uses.take(index)) == (index % 5).min(3)));
+        assert!((0..5_000).all(|index| uses.take(index) == 0));
+    }
+}

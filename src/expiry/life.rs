@@ -173,3 +173,45 @@ fn accessed(word: u64) -> Tick {
 fn accessed_at(word: u64, now: Tick) -> u64 {
     word.max(word & ((1 << ACCESSED_SHIFT) - 1) | (now / MILLISECOND) << ACCESSED_SHIFT)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn idle(limit: Duration) -> Limits {
+        let mut limits = Limits::NONE;
+        limits.idle = IdleLimit::new(limit);
+        limits
+    }
+
+    #[test]
+    fn an_idle_limit_is_rounded_up_by_a_millionth_at_most() {
+        for micros in (0..50).flat_map(|bits| [(1 << bits) - 1, 1 << bits]) {
+            let kept = IdleLimit::new(Duration::from_micros(micros)).span().unwrap();
+            assert!((micros..=micros + micros / 1_000_000).contains(&kept), "{micros}: {kept}");
+        }
+        assert_eq!(IdleLimit::new(Duration::from_secs(1 << 30)).span(), None);
+    }
+
+    #[test]
+    fn a_slower_reader_neither_revives_an_entry_nor_moves_its_access_back() {
+        let life = Life::new(0, idle(Duration::from_secs(1)));
+        life.hit(SECOND / 2, 0);
+        life.hit(SECOND / 4, 1);
+        assert_eq!(life.deadline(), SECOND * 3 / 2);
+        assert!(life.is_live(SECOND * 3 / 2 - 1) && !life.is_live(SECOND * 3 / 2));
+        life.hit(SECOND, 2);
+        assert!(!life.is_live(SECOND) && life.deadline() == SECOND * 3 / 2);
+    }
+
+    #[test]
+    fn a_hot_entrys_hits_are_sampled_and_its_access_time_is_not() {
+        let life = Life::new(0, idle(Duration::from_secs(1)));
+        let writes = (0..100_000).filter(|serial| life.hit(0, *serial)).count();
+        assert!(writes < 8_000 && life.hits().abs_diff(100_000) < 1_000);
+        for serial in 1..100 {
+            life.hit(serial * MILLISECOND, serial);
+            assert_eq!(life.deadline(), serial * MILLISECOND + SECOND);
+        }
+    }
+}

@@ -157,3 +157,53 @@ impl Timers {
 fn offset(ms: u64, base_ms: u64) -> u32 {
     u32::try_from(ms.saturating_sub(base_ms)).unwrap_or(u32::MAX)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DAY: Tick = 24 * 60 * 60 * 1_000 * MILLISECOND;
+
+    #[test]
+    fn records_fall_due_on_time_in_any_order_and_over_months() {
+        let (mut timers, mut rng) = (Timers::default(), fastrand::Rng::with_seed(1));
+        let (mut now, mut waiting) = (1_000 * DAY, Vec::new());
+        for hash in (0..2_000).map(KeyHash::fold) {
+            let deadline = now + rng.u64(..20 * DAY);
+            timers.file(hash, deadline, now);
+            waiting.push((deadline.next_multiple_of(MILLISECOND), hash));
+            assert_eq!(timers.next_due(), waiting.iter().min().unwrap().0);
+            now += rng.u64(..DAY / 4);
+            let mut popped = Vec::from_iter(std::iter::from_fn(|| timers.pop_due(now)));
+            popped.sort();
+            let due = waiting.extract_if(.., |(due, _)| *due <= now).map(|(_, hash)| hash);
+            assert_eq!((popped, timers.len()), (due.collect(), waiting.len()));
+        }
+    }
+
+    #[test]
+    fn one_far_deadline_sends_no_other_through_the_heap() {
+        let mut timers = Timers::default();
+        timers.file(KeyHash::fold(0), DAY, 0);
+        (1..100).for_each(|key| timers.file(KeyHash::fold(key), key * MILLISECOND, 0));
+        assert_eq!(
+            (timers.out_of_order.len(), timers.queued_until(9 * MILLISECOND).count()),
+            (1, 9)
+        );
+    }
+
+    #[test]
+    fn compaction_keeps_each_wanted_hashs_first_record_and_frees_the_rest() {
+        let (mut timers, [twice, unwanted, distant]) =
+            (Timers::default(), [1, 2, 3].map(KeyHash::fold));
+        for (hash, days) in [(distant, 5), (twice, 2), (twice, 1)] {
+            timers.file(hash, days * DAY, 0);
+        }
+        (0..1_000).for_each(|_| timers.file(unwanted, 3 * DAY, 0));
+        assert!(timers.is_bloated(100) && !timers.is_bloated(200));
+        timers.compact(5 * DAY, |hash| hash != unwanted);
+        timers.shrink();
+        assert_eq!((timers.len(), timers.earliest(twice)), (1, DAY));
+        assert!(timers.in_order.capacity() < 16);
+    }
+}
