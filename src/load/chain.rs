@@ -83,3 +83,37 @@ impl Drop for Chain {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    const TABLE: TableId = 1;
+
+    /// Runs a load of `key`, and keeps its chain as a nested load that outlived it would.
+    fn finished_load(parent: &Chain, key: u64) -> Chain {
+        let hash = KeyHash::fold(key);
+        let load = async {
+            assert!(Chain::current().is_loading(TABLE, hash, &key));
+            Chain::current()
+        };
+        parent.extend(TABLE, Arc::new(vec![key]), vec![hash], load).now_or_never().unwrap()
+    }
+
+    #[test]
+    fn a_load_that_has_ended_is_no_part_of_a_cycle() {
+        let chain = finished_load(&Chain::default(), 7);
+        assert!(!chain.is_loading(TABLE, KeyHash::fold(7), &7u64));
+        assert!(!chain.includes(TABLE));
+    }
+
+    #[test]
+    fn a_chain_far_deeper_than_the_stack_is_freed() {
+        let first = finished_load(&Chain::default(), 0);
+        let root = Arc::downgrade(first.0.as_ref().unwrap());
+        drop((1..100_000).fold(first, |chain, key| finished_load(&chain, key)));
+        assert_eq!(root.strong_count(), 0);
+    }
+}

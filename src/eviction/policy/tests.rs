@@ -171,3 +171,17 @@ fn the_history_exists_only_while_it_fits_the_entries() {
     }
     assert_eq!(sized_for(&cache), None);
 }
+
+#[test]
+fn trips_round_main_count_each_hit_and_the_arrival_once() {
+    let mut cache = Cache::full();
+    let front = cache.policy.queues.pop(Area::Main).unwrap();
+    while cache.policy.queues.pop(Area::Main).is_some() {}
+    cache.policy.queues.push(Area::Main, front.with(Ticket::UNCOUNTED, true));
+    let counted =
+        |cache: &Cache| cache.policy.history.as_ref().unwrap().sketch.estimate(front.hash);
+    let before = counted(&cache);
+    (0..2).for_each(|_| cache.uses.bump(front.index()));
+    assert!(cache.policy.sweep(&cache.uses));
+    assert_eq!(counted(&cache), before + 3);
+}

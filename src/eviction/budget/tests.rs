@@ -1,0 +1,62 @@
+use std::ops::Range;
+
+use super::*;
+
+const LANE: u64 = MIN_LANE_ENTRIES;
+
+fn admit_all(budget: &Budget, keys: Range<u64>) {
+    for key in keys {
+        let mut victims = Victims::new();
+        budget.admit(KeyHash::fold(key), 1, false, &mut victims).unwrap();
+        victims.iter().for_each(|victim| _ = budget.release(victim.node));
+    }
+}
+
+fn resize(budget: &Budget, max: u64) {
+    budget.set_max(max);
+    (0..).map_while(|turn| budget.shed(turn)).for_each(|victim| _ = budget.release(victim.node));
+}
+
+fn full(lanes: u64, weighted: bool) -> Budget {
+    let budget = Budget::new(lanes * LANE, weighted);
+    admit_all(&budget, 0..lanes * LANE);
+    budget
+}
+
+fn lane_sizes(budget: &Budget) -> [u64; 4] {
+    let mut sizes = [0; 4];
+    budget.audit().iter().for_each(|(node, ..)| sizes[node.parts().unwrap().0] += 1);
+    sizes
+}
+
+#[track_caller]
+fn assert_even(sizes: &[u64]) {
+    let (least, most) = (sizes.iter().min().unwrap(), sizes.iter().max().unwrap());
+    assert!(most * 2 < least * 3, "{sizes:?}");
+}
+
+#[test]
+fn a_smaller_budget_takes_from_every_lane_and_closed_lanes_then_drain() {
+    let budget = full(4, false);
+    resize(&budget, 2 * LANE);
+    assert_even(&lane_sizes(&budget));
+    admit_all(&budget, 4 * LANE..8 * LANE);
+    let sizes = lane_sizes(&budget);
+    assert_even(&sizes[..2]);
+    assert_eq!(sizes[2..], [0, 0]);
+}
+
+#[test]
+fn lanes_that_a_larger_budget_opens_get_their_share() {
+    let budget = full(1, false);
+    resize(&budget, 4 * LANE);
+    admit_all(&budget, LANE..8 * LANE);
+    assert_even(&lane_sizes(&budget));
+}
+
+#[test]
+fn a_weighted_budget_opens_lanes_as_its_entries_grow_in_number() {
+    let budget = full(5, true);
+    admit_all(&budget, 5 * LANE..12 * LANE);
+    assert_even(&lane_sizes(&budget));
+}
