@@ -63,8 +63,7 @@ async fn assert_opens(url: &str) {
 #[tokio::test(flavor = "multi_thread")]
 async fn format_1_opens_on_redis() {
     let server = redis::server(&[]);
-    let mut connection =
-        ::redis::Client::open(redis::url(&server)).unwrap().get_connection().unwrap();
+    let mut connection = redis::connection(&server);
     for line in include_str!("../fixtures/format-1.redis").lines() {
         let [key, record, deadline] = Vec::from_iter(line.split(' '))[..] else { panic!("{line}") };
         let mut set = ::redis::cmd("SET");

@@ -26,10 +26,16 @@ pub fn url(server: &Process) -> String {
     format!("redis://127.0.0.1:{}", server.port)
 }
 
+pub fn connection(server: &Process) -> redis::Connection {
+    redis::Client::open(url(server)).unwrap().get_connection().unwrap()
+}
+
 /// Runs a command whose arguments have no spaces.
 pub fn run<T: redis::FromRedisValue>(server: &Process, command: &str) -> T {
-    let mut connection = redis::Client::open(url(server)).unwrap().get_connection().unwrap();
-    redis::Cmd::new().arg(Vec::from_iter(command.split(' '))).query(&mut connection).expect(command)
+    redis::Cmd::new()
+        .arg(Vec::from_iter(command.split(' ')))
+        .query(&mut connection(server))
+        .expect(command)
 }
 
 /// Three primaries, and their URL.
@@ -65,7 +71,7 @@ pub fn cluster() -> (Vec<Process>, String) {
 }
 
 fn carries_messages(from: &Process, to: &Process) -> bool {
-    let mut connection = redis::Client::open(url(to)).unwrap().get_connection().unwrap();
+    let mut connection = connection(to);
     let mut subscriber = connection.as_pubsub();
     subscriber.subscribe("probe").unwrap();
     subscriber.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
