@@ -58,6 +58,8 @@ async fn one_failure_reaches_all_callers_and_leaves_the_key_loadable() {
             let error = result.unwrap_err();
             assert!(error.kind() == kind && error.to_string().contains(text), "{error:?}");
             assert_eq!(error.downcast_ref::<std::io::Error>().is_some(), kind == ErrorKind::Loader);
+            let cause = std::error::Error::source(&error);
+            assert_eq!(cause.is_some_and(|c| c.is::<std::io::Error>()), kind == ErrorKind::Loader);
         }
         assert_eq!((source.calls(), table.stats().load_errors), (1, 1));
         assert_eq!(table.get_or_load(&1, || async { Ok(7) }).await.unwrap(), 7);
