@@ -120,3 +120,35 @@ async fn a_panicking_clone_spoils_neither_resize_nor_a_drop_that_looks() {
     assert!(panics(table.set(255, Unique(table.downgrade()))).await);
     assert_eq!(table.len(), 10);
 }
+
+#[tokio::test]
+async fn the_copies_of_an_event_that_a_clone_cuts_short_drop_unlocked() {
+    static CLONES_LEFT: AtomicUsize = AtomicUsize::new(0);
+    #[derive(PartialEq, Eq, Hash)]
+    struct Fuse;
+    impl Clone for Fuse {
+        fn clone(&self) -> Self {
+            assert_ne!(CLONES_LEFT.fetch_sub(1, SeqCst), 0);
+            Self
+        }
+    }
+    #[derive(Clone)]
+    struct Looker(Fuse, WeakTable<Fuse, Looker>);
+    impl Drop for Looker {
+        fn drop(&mut self) {
+            self.1.upgrade().inspect(|table| _ = table.contains(&self.0));
+        }
+    }
+    let table = Table::new();
+    let mut events = table.subscribe();
+    for (name, clones, len) in [("added", 2, 0), ("replaced", 3, 1)] {
+        for allowed in 0..=clones {
+            assert_eq!((table.len(), events.try_recv().is_none()), (len, true));
+            CLONES_LEFT.store(allowed, SeqCst);
+            let set = table.set(Fuse, Looker(Fuse, table.downgrade()));
+            assert_eq!(panics(set).await, allowed < clones);
+        }
+        CLONES_LEFT.store(usize::MAX, SeqCst);
+        assert_eq!(events.try_recv().unwrap().name(), name);
+    }
+}

@@ -1,6 +1,7 @@
 //! What a write decides under its shard's lock, and does after releasing it.
 
 use std::mem::needs_drop;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::SeqCst;
 
 use smallvec::SmallVec;
@@ -73,19 +74,31 @@ impl<'a, K: Key, V: Value> Aftermath<'a, K, V> {
         self.chores().flush_events = true;
     }
 
+    /// Gives `value` back.
     #[inline(never)]
-    pub(super) fn announce_added(&mut self, hash: KeyHash, key: &K, value: &V, life: &Life) {
-        let entry = life.describe(value.clone(), &self.core.clock);
-        self.announce(hash, Event::Added { key: key.clone(), entry });
+    pub(super) fn announce_added(&mut self, hash: KeyHash, key: &K, value: V, life: &Life) -> V {
+        let (value, (key, copy)) = self.holding(value, |value| (key.clone(), value.clone()));
+        self.announce(hash, Event::Added { key, entry: life.describe(copy, &self.core.clock) });
+        value
     }
 
     #[inline(never)]
     pub(super) fn announce_replaced(&mut self, key: &K, old: &Slot<V>, value: &V, life: &Life) {
-        let entry = life.describe(value.clone(), &self.core.clock);
-        self.announce(
-            old.hash,
-            Event::Replaced { key: key.clone(), entry, old: old.value.clone() },
-        );
+        let (hash, key) = (old.hash, key.clone());
+        let (copy, old) = self.holding(value.clone(), |_| old.value.clone());
+        let entry = life.describe(copy, &self.core.clock);
+        self.announce(hash, Event::Replaced { key, entry, old });
+    }
+
+    /// If `clone` panics, `value` is dropped after the lock, since its `Drop` may look at the table.
+    fn holding<T>(&mut self, value: V, clone: impl FnOnce(&V) -> T) -> (V, T) {
+        match catch_unwind(AssertUnwindSafe(|| clone(&value))) {
+            Ok(copy) => (value, copy),
+            Err(panic) => {
+                self.drop_later(Litter::Value(value));
+                resume_unwind(panic)
+            }
+        }
     }
 
     pub(super) fn wake_expirer(&mut self) {
