@@ -100,8 +100,10 @@ pub async fn batches_load_only_what_the_store_lacks(fleet: &Fleet) {
 
 pub async fn get_or_load_calls_its_closure_only_for_a_load(fleet: &Fleet) {
     let (a, b) = fleet.pair().await;
-    let (none, loaded) = join!(a.get(&1), a.get_or_load(&1, || async { Ok(5) }));
-    assert_eq!((none.unwrap(), loaded.unwrap()), (None, 5));
+    let (read, loaded) = join!(a.get(&1), a.get_or_load(&1, || async { Ok(5) }));
+    assert_eq!(loaded.unwrap(), 5, "it does not settle for the plain read's miss");
+    // The plain read has its own round trip, which may reach the store after the fill.
+    assert!(matches!(read, Ok(None | Some(5))), "{read:?}");
     assert_eq!(b.get_or_load(&1, || -> std::future::Pending<_> { panic!() }).await.unwrap(), 5);
     assert_eq!(b.local().stats().loads, 0);
 
