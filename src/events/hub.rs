@@ -16,7 +16,7 @@ use super::stream::Source;
 use super::{Event, Events};
 use crate::contain::contain;
 use crate::hash::KeyHash;
-use crate::sync::{AtomicUsize, Mutex};
+use crate::sync::{AtomicBool, AtomicUsize, Mutex};
 use crate::{Key, Value};
 
 /// An outbox keeps room for this many events between flushes.
@@ -31,6 +31,14 @@ type Listeners<K, V> = SmallVec<[Arc<Listener<K, V>>; 1]>;
 struct Listener<K, V> {
     keep: Filter<K, V>,
     queue: Arc<Queue<K, V>>,
+    /// Unset until `flush_before_listening` is done.
+    is_listening: AtomicBool,
+}
+
+impl<K, V> Listener<K, V> {
+    fn new(keep: Filter<K, V>, queue: &Arc<Queue<K, V>>) -> Arc<Self> {
+        Arc::new(Self { keep, queue: queue.clone(), is_listening: AtomicBool::new(false) })
+    }
 }
 
 impl<K, V> Drop for Listener<K, V> {
@@ -119,7 +127,9 @@ impl<K: Key, V: Value> Hub<K, V> {
     }
 
     fn offer(&self, listener: &Listener<K, V>, event: &Event<K, V>) {
-        if contain(&self.table, || (listener.keep)(event)) == Some(true) {
+        if listener.is_listening.load(SeqCst)
+            && contain(&self.table, || (listener.keep)(event)) == Some(true)
+        {
             match contain(&self.table, || event.clone()) {
                 Some(copy) => _ = contain(&self.table, || listener.queue.push(copy)),
                 None => listener.queue.miss(),
@@ -128,7 +138,8 @@ impl<K: Key, V: Value> Hub<K, V> {
     }
 
     /// Sends what is staged for earlier listeners. If those have gone, a later write announced
-    /// nothing, and a new listener would hear of a change but not of its undoing.
+    /// nothing, and a new listener would hear of a change but not of its undoing. `wants` must
+    /// count the new listener by now, or the same could happen again right after this.
     fn flush_before_listening(&self, shards: impl Iterator<Item = usize>) {
         shards
             .filter(|shard| self.outboxes[*shard].get().is_some())
@@ -136,10 +147,11 @@ impl<K: Key, V: Value> Hub<K, V> {
     }
 
     pub(crate) fn subscribe(self: &Arc<Self>) -> Events<K, V> {
-        self.flush_before_listening(0..self.outboxes.len());
-        let receiver = self.channel.get_or_init(|| broadcast::Sender::new(self.buffer)).subscribe();
+        let channel = self.channel.get_or_init(|| broadcast::Sender::new(self.buffer));
         self.broadcast_count.fetch_add(1, SeqCst);
-        self.events(Source::broadcast(receiver), |hub| _ = hub.broadcast_count.fetch_sub(1, SeqCst))
+        self.flush_before_listening(0..self.outboxes.len());
+        let source = Source::broadcast(channel.subscribe());
+        self.events(source, |hub| _ = hub.broadcast_count.fetch_sub(1, SeqCst))
     }
 
     pub(crate) fn subscribe_filtered(
@@ -147,11 +159,12 @@ impl<K: Key, V: Value> Hub<K, V> {
         buffer: usize,
         keep: Filter<K, V>,
     ) -> Events<K, V> {
-        self.flush_before_listening(0..self.outboxes.len());
         let queue = Arc::new(Queue::new(buffer));
-        let listener = Arc::new(Listener { keep, queue: queue.clone() });
-        Arc::make_mut(&mut self.filtered.lock()).push(listener);
+        let listener = Listener::new(keep, &queue);
+        Arc::make_mut(&mut self.filtered.lock()).push(listener.clone());
         self.filtered_count.fetch_add(1, SeqCst);
+        self.flush_before_listening(0..self.outboxes.len());
+        listener.is_listening.store(true, SeqCst);
         self.events(Source::Queue(queue.clone()), move |hub| {
             hub.filtered_count.fetch_sub(1, SeqCst);
             // Bound to a name, so that the user's filter is dropped after the lock.
@@ -160,12 +173,13 @@ impl<K: Key, V: Value> Hub<K, V> {
     }
 
     pub(crate) fn watch(self: &Arc<Self>, shard: usize, hash: KeyHash, key: K) -> Events<K, V> {
-        self.flush_before_listening(shard..=shard);
         let queue = Arc::new(Queue::new(self.buffer));
         let keep = Box::new(move |event: &Event<K, V>| event.key() == Some(&key));
-        let listener = Arc::new(Listener { keep, queue: queue.clone() });
-        self.outbox(shard).watches.lock().entry(hash).or_default().push(listener);
+        let listener = Listener::new(keep, &queue);
+        self.outbox(shard).watches.lock().entry(hash).or_default().push(listener.clone());
         self.watch_count.fetch_add(1, SeqCst);
+        self.flush_before_listening(shard..=shard);
+        listener.is_listening.store(true, SeqCst);
         self.events(Source::Queue(queue.clone()), move |hub| _ = hub.unwatch(shard, hash, &queue))
     }
 

@@ -121,6 +121,26 @@ fn a_new_listener_hears_no_change_without_its_undoing() {
 }
 
 #[test]
+fn a_listener_that_arrives_among_writes_hears_the_last_if_it_hears_any() {
+    fn arrive(listen: fn(&Numbers) -> Events<u8, u64>) {
+        let table = Numbers::new();
+        let (earlier, setter, deleter) = (table.watch(&0), table.clone(), table.clone());
+        let threads = [
+            shuttle::thread::spawn(move || _ = now(setter.set(0, 1))),
+            shuttle::thread::spawn(move || _ = (drop(earlier), now(deleter.delete(&0)))),
+        ];
+        let mut later = listen(&table);
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        let last = std::iter::from_fn(|| later.try_recv()).last();
+        let expected = if table.contains(&0) { "added" } else { "deleted" };
+        assert!(last.is_none_or(|last| last.name() == expected));
+    }
+    check(|| arrive(|table| table.subscribe()));
+    check(|| arrive(|table| table.subscribe_filtered(8, |_| true)));
+    check(|| arrive(|table| table.watch(&0)));
+}
+
+#[test]
 fn racing_writers_and_a_resize_leave_the_budget_exact() {
     check(|| {
         let table = Table::builder().max_weight(6, |_, weight| *weight).build();
