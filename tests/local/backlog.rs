@@ -1,5 +1,6 @@
 //! A backlog of due entries, shared between the expirer and its helpers on the real clock.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 
 use ebbcache::{Event, Expiry, Table};
@@ -20,6 +21,40 @@ async fn workers_share_a_backlog_and_lose_nothing() {
         timeout(secs(30), expired.recv()).await.unwrap();
     }
     assert_eq!((table.len(), expired.try_recv()), (0, None));
+}
+
+#[test]
+fn no_more_tasks_expire_at_once_than_expiry_workers() {
+    static DROPPING: AtomicUsize = AtomicUsize::new(0);
+    static MOST: AtomicUsize = AtomicUsize::new(0);
+    /// Slow enough to drop that the tasks at work overlap.
+    struct Slow;
+    impl Drop for Slow {
+        fn drop(&mut self) {
+            MOST.fetch_max(DROPPING.fetch_add(1, SeqCst) + 1, SeqCst);
+            std::thread::sleep(ms(1));
+            DROPPING.fetch_sub(1, SeqCst);
+        }
+    }
+    for workers in 1..=2 {
+        let table = Table::builder().expiry(ms(500)).expiry_workers(workers).build();
+        for key in 0..20_000 {
+            block_on(table.set(key, (key % 100 == 0).then(|| Arc::new(Slow))));
+        }
+        std::thread::sleep(ms(500));
+        let runtime = Builder::new_multi_thread().worker_threads(6).enable_time().build();
+        runtime.unwrap().block_on(async {
+            table.set(u32::MAX, None).await;
+            let emptied = async {
+                while !table.is_empty() {
+                    sleep(ms(5)).await;
+                }
+            };
+            timeout(secs(30), emptied).await.unwrap();
+        });
+        let most = MOST.swap(0, SeqCst);
+        assert!((1..=workers).contains(&most), "{most} tasks for {workers} workers");
+    }
 }
 
 /// Stops the second task that drops one, which is the expirer's helper, until `resume` is sent.

@@ -1,6 +1,8 @@
 //! Subscriptions and watches.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use ebbcache::{Event, Table};
 use futures::StreamExt;
@@ -97,6 +99,30 @@ async fn no_event_is_built_for_nobody() {
     table.set(1, NeverCloned).await;
     table.set(1, NeverCloned).await;
     assert!(table.delete(&1).await.is_some());
+}
+
+#[tokio::test]
+async fn a_write_consults_only_its_own_keys_watches() {
+    static COMPARISONS: AtomicUsize = AtomicUsize::new(0);
+    #[derive(Clone, Debug, Eq)]
+    struct Counted(usize);
+    impl PartialEq for Counted {
+        fn eq(&self, other: &Self) -> bool {
+            COMPARISONS.fetch_add(1, SeqCst);
+            self.0 == other.0
+        }
+    }
+    impl Hash for Counted {
+        fn hash<H: Hasher>(&self, hasher: &mut H) {
+            self.0.hash(hasher);
+        }
+    }
+    let table = Table::new();
+    let mut watches = Vec::from_iter((0..20_000).map(|n| table.watch(&Counted(n))));
+    table.set(Counted(7), 1).await;
+    assert!(COMPARISONS.load(SeqCst) <= 4, "{COMPARISONS:?} comparisons");
+    assert_eq!(drain(&mut watches[7]), ["added Counted(7)=1"]);
+    assert!(watches.iter_mut().all(|watch| watch.try_recv().is_none()));
 }
 
 #[tokio::test]
