@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::chain::{Chain, TableId};
 use super::loader::UserLoader;
 use super::ticket::{Answer, Keep, Ticket};
-use crate::clock;
+use crate::clock::{self, NEVER, Tick};
 use crate::stats::Counter;
 use crate::table::Core;
 use crate::{Error, ErrorKind, Key, Value};
@@ -56,6 +56,8 @@ pub(crate) struct Job<K: Key, V: Value> {
     name: Arc<str>,
     chain: Chain,
     permits: Option<Arc<Semaphore>>,
+    /// When it times out, if it may have to queue.
+    deadline: Tick,
 }
 
 impl<K: Key, V: Value> Job<K, V> {
@@ -73,9 +75,11 @@ impl<K: Key, V: Value> Job<K, V> {
         let (table, name) = (core.id(), core.name.clone());
         let chain = if purpose == Purpose::Miss { Chain::current() } else { Chain::default() };
         let permits = core.load_permits.clone().filter(|_| !chain.includes(table));
-        let job = Arc::new(Self { tickets, purpose, table, name, chain, permits });
-        let work = AssertUnwindSafe(work(job.clone())).catch_unwind();
         let limit = core.loading.timeout;
+        let deadline =
+            permits.as_ref().map_or(NEVER, |_| clock::after(core.clock.now(), clock::span(limit)));
+        let job = Arc::new(Self { tickets, purpose, table, name, chain, permits, deadline });
+        let work = AssertUnwindSafe(work(job.clone())).catch_unwind();
         let task = async move {
             let error = match tokio::time::timeout(limit, work).await {
                 Ok(Ok(())) => return,
@@ -122,8 +126,12 @@ impl<K: Key, V: Value> Job<K, V> {
         }
     }
 
+    fn core(&self) -> Option<Arc<Core<K, V>>> {
+        self.tickets.first()?.core.upgrade()
+    }
+
     fn count(&self, counter: Counter, amount: u64) {
-        if let Some(core) = self.tickets.first().and_then(|ticket| ticket.core.upgrade()) {
+        if let Some(core) = self.core() {
             core.counters.add(counter, amount);
         }
     }
@@ -141,6 +149,12 @@ impl<K: Key, V: Value> Job<K, V> {
             permit = permits.acquire() => permit.ok(),
             () = need_not_wait => None,
         };
+        // Loads that time out together hand their permits down the queue. Each must then wait for
+        // its own timer, and not send one more query to a source that has stalled.
+        if self.core().is_some_and(|core| core.clock.now() >= self.deadline) {
+            drop(permit);
+            return std::future::pending().await;
+        }
         positions.retain(|position| !self.gives_up(&self.tickets[*position]));
         permit
     }

@@ -143,6 +143,21 @@ async fn queued_loads_wait_their_turn_time_out_or_never_start() {
     assert_eq!(table.get(&19).await.unwrap(), Some(9));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_load_whose_turn_comes_with_its_timeout_never_starts() {
+    let source = Source::default();
+    let builder = Table::builder().max_concurrent_loads(2).load_timeout(ms(50));
+    let table = builder.loader(source.clone()).build();
+    // The first loads' timers fire first, and free their permits.
+    let first = timeout(ms(10), table.get_many(0..2));
+    assert!(first.await.is_err());
+    let mut queued = Box::pin(table.get_many(2..20));
+    assert!(futures::poll!(&mut queued).is_pending());
+    run_tasks().await;
+    tokio::time::advance(ms(50)).await;
+    assert_eq!((queued.await.unwrap_err().kind(), source.calls()), (ErrorKind::TimedOut, 2));
+}
+
 #[derive(Clone, Default)]
 struct Evens(Arc<Mutex<Vec<Vec<u32>>>>);
 
