@@ -106,6 +106,8 @@ async fn a_reader_notices_a_stalled_feed_task_by_itself() {
     assert!(node.get(&1).await.is_err());
     drop(resume);
     thread.join().unwrap().unwrap_err();
+    let error = node.get(&1).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::NoRuntime && error.to_string().contains("connected"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -191,6 +193,21 @@ async fn passwords_rights_and_urls_as_people_type_them() {
     assert!(a.expire(&1, HOUR).await.unwrap());
     assert_eq!((fleet.stored(1).await, elsewhere.get(&1).await.unwrap()), (Some(1), None));
     a.clear().await.unwrap();
+
+    let plain = at(":secret").trim().to_string();
+    Store::connect(&format!("{plain}?protocol=resp2")).await.unwrap();
+    for (url, cause) in [
+        (format!("{plain}?db=3"), "option"),
+        (format!("{plain}?protocol=resp2&password=secret"), "option"),
+        (plain.replace("/2", &format!(",127.0.0.1:{}", server.port)), "redis+cluster://"),
+    ] {
+        let error = Store::connect(&url).await.unwrap_err();
+        let text = format!("{error:?}");
+        assert!(
+            error.kind() == ErrorKind::Config && text.contains(cause) && !text.contains("secret"),
+            "{text}"
+        );
+    }
 
     let nobody = format!("redis://:secret@127.0.0.1:{}", free_port());
     for (url, cause) in
