@@ -120,14 +120,25 @@ impl<K: Key, V: Value> Core<K, V> {
         self.ticket(key, hash, flight)
     }
 
+    /// A load that claims nothing, so that the table keeps nothing of it and nobody joins it.
+    #[cfg(feature = "shared")]
+    pub(crate) fn unclaimed(&self, key: K) -> (Lookup<V>, Ticket<K, V>) {
+        let (hash, flight) = (self.hash(&key), Flight::new(Promise::Answer));
+        (Lookup::Loading(Waiter::new(flight.clone())), self.ticket(key, hash, flight))
+    }
+
     fn ticket(&self, key: K, hash: KeyHash, flight: Arc<Flight<V>>) -> Ticket<K, V> {
         Ticket { core: self.weak.clone(), key, hash, flight }
     }
 
-    /// Waits for the outcome, and falls back on a stale value.
-    pub(crate) async fn answer(&self, lookup: &Lookup<V>) -> Result<Option<Entry<V>>, Error> {
+    /// Waits for the outcome. A caller that has a loader falls back on a stale value.
+    pub(crate) async fn answer(
+        &self,
+        lookup: &Lookup<V>,
+        need: Need,
+    ) -> Result<Option<Entry<V>>, Error> {
         match lookup.outcome().await {
-            Outcome::Failed { stale: Some(entry), .. } => {
+            Outcome::Failed { stale: Some(entry), .. } if need.offers > Promise::Look => {
                 self.counters.add(Counter::StaleServed, 1);
                 Ok(Some(entry.clone()))
             }

@@ -104,7 +104,7 @@ impl<K: Key, V: Value> Core<K, V> {
         source: impl FnOnce() -> S,
     ) -> Result<Option<Entry<V>>, Error> {
         let lookup = self.begin(key, need, source);
-        self.answer(&lookup).await
+        self.answer(&lookup, need).await
     }
 
     pub(crate) async fn read_many(
@@ -113,7 +113,7 @@ impl<K: Key, V: Value> Core<K, V> {
         has_loader: bool,
         source: &impl Source<K, V>,
     ) -> Result<HashMap<K, V>, Error> {
-        let mut found = HashMap::with_capacity(keys.len());
+        let (need, mut found) = (Need::of(has_loader), HashMap::with_capacity(keys.len()));
         let (mut lookups, mut tickets, mut refreshes) = (Vec::new(), Vec::new(), Vec::new());
         let mut seen =
             HashSet::with_capacity_and_hasher(keys.len(), foldhash::fast::RandomState::default());
@@ -127,7 +127,7 @@ impl<K: Key, V: Value> Core<K, V> {
                     found.insert(key.clone(), value);
                 }
                 None => {
-                    let (lookup, ticket) = self.lookup(key.clone(), Need::of(has_loader));
+                    let (lookup, ticket) = self.lookup(key.clone(), need);
                     lookups.push((key, lookup));
                     tickets.extend(ticket);
                 }
@@ -141,7 +141,7 @@ impl<K: Key, V: Value> Core<K, V> {
         // Every load is awaited, so that the rest are cached by the time that one key fails.
         let mut failure = None;
         for (key, lookup) in lookups {
-            match self.answer(&lookup).await {
+            match self.answer(&lookup, need).await {
                 Ok(entry) => found.extend(entry.map(|entry| (key.clone(), entry.value))),
                 Err(error) => _ = failure.get_or_insert(error),
             }

@@ -12,7 +12,7 @@ use crate::table::{Core, Flight, Memory, Outcome, Writer};
 use crate::{Entry, Error, ErrorKind, Expiry, Key, Value};
 
 /// A failed refresh is not tried again for at least this long.
-const MIN_REFRESH_PAUSE: Tick = SECOND;
+pub(crate) const MIN_REFRESH_PAUSE: Tick = SECOND;
 
 /// A loaded value, no such key, or a failure.
 pub(crate) type Answer<V> = Result<Option<V>, Error>;

@@ -89,10 +89,13 @@ async fn the_server_is_killed_and_restarted(fleet: &Fleet, server: &mut Process)
     let builder =
         fleet.builder().stale_if_error(HOUR).loader_fn(|_| async { Err("down too".into()) });
     let forgiving: Node = builder.build_shared(&fleet.stores[1]).await.unwrap();
+    let builder = fleet.builder().stale_if_error(HOUR);
+    let loaderless: Node = builder.build_shared(&fleet.stores[1]).await.unwrap();
     trusts_its_feed(&forgiving).await;
     a.set(1, 1).await.unwrap();
     copy(&b, 1).await;
     copy(&forgiving, 1).await;
+    copy(&loaderless, 1).await;
     server.stop();
     assert_eq!(a.set(1, 2).await.unwrap_err().kind(), ErrorKind::Store);
     eventually(async || b.get(&1).await.is_err() && !forgiving.local().contains(&1)).await;
@@ -100,6 +103,11 @@ async fn the_server_is_killed_and_restarted(fleet: &Fleet, server: &mut Process)
     assert_eq!(
         (forgiving.get(&1).await.unwrap(), forgiving.local().stats().stale_served),
         (Some(1), 1)
+    );
+    eventually(async || !loaderless.local().contains(&1)).await;
+    assert!(
+        loaderless.get(&1).await.is_err() && loaderless.get_many([1]).await.is_err(),
+        "only a failed load is answered by a stale value"
     );
     server.restart();
     eventually(async || a.set(1, 3).await.is_ok()).await;
