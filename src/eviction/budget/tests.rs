@@ -60,3 +60,12 @@ fn a_weighted_budget_opens_lanes_as_its_entries_grow_in_number() {
     admit_all(&budget, 5 * LANE..12 * LANE);
     assert_even(&lane_sizes(&budget));
 }
+
+#[test]
+fn a_write_during_a_resize_frees_its_own_weight_and_leaves_the_rest() {
+    let budget = full(1, true);
+    budget.set_max(10);
+    let mut victims = Victims::new();
+    budget.admit(KeyHash::fold(LANE), 3, false, &mut victims).unwrap();
+    assert_eq!((victims.len(), budget.total()), (3, LANE));
+}

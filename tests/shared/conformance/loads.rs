@@ -104,7 +104,13 @@ pub async fn get_or_load_calls_its_closure_only_for_a_load(fleet: &Fleet) {
     assert_eq!(loaded.unwrap(), 5, "it does not settle for the plain read's miss");
     // The plain read has its own round trip, which may reach the store after the fill.
     assert!(matches!(read, Ok(None | Some(5))), "{read:?}");
-    assert_eq!(b.get_or_load(&1, || -> std::future::Pending<_> { panic!() }).await.unwrap(), 5);
+    // A panic would not show the call, since the table contains it.
+    let mut was_called = false;
+    let needless = || {
+        was_called = true;
+        async { Ok(0) }
+    };
+    assert_eq!((b.get_or_load(&1, needless).await.unwrap(), was_called), (5, false));
     assert_eq!(b.local().stats().loads, 0);
 
     _ = futures::poll!(Box::pin(a.get_or_load(&2, || async { Ok(6) })));
