@@ -3,16 +3,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 
-use crate::clock::{NEVER, SECOND, Tick};
+use crate::clock::{NEVER, Tick};
 use crate::contain::contain;
 use crate::expiry::{Life, Limits};
 use crate::hash::KeyHash;
 use crate::stats::Counter;
 use crate::table::{Core, Flight, Memory, Outcome, Writer};
 use crate::{Entry, Error, ErrorKind, Expiry, Key, Value};
-
-/// A failed refresh is not tried again for at least this long.
-pub(crate) const MIN_REFRESH_PAUSE: Tick = SECOND;
 
 /// A loaded value, no such key, or a failure.
 pub(crate) type Answer<V> = Result<Option<V>, Error>;
@@ -132,13 +129,12 @@ impl<K: Key, V: Value> Ticket<K, V> {
         let stood = writer.release(self.hash, &self.flight);
         let is_refresh = writer.live(self.hash, &self.key).is_some();
         let stale = writer.recall(self.hash, &self.key, Memory::stale);
-        let backoff = core.loading.error_backoff;
         // Neither mark may evict the value that it is there to protect, so both can weigh 0.
         if stood && is_refresh {
-            let pause = backoff.max(MIN_REFRESH_PAUSE);
+            let pause = core.loading.refresh_pause();
             self.remember(&mut writer, Memory::RefreshFailed, pause, Keep::AS_USUAL, 0);
         } else if stood {
-            let weight = u64::from(stale.is_none());
+            let (backoff, weight) = (core.loading.error_backoff, u64::from(stale.is_none()));
             self.remember(&mut writer, Memory::Failed(error.clone()), backoff, keep, weight);
         }
         Outcome::Failed { error, stale }

@@ -7,23 +7,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::load::{MIN_REFRESH_PAUSE, Purpose, Source};
+use crate::load::{Purpose, Source};
 use crate::sync::Mutex;
 use crate::table::Core;
 use crate::{Key, Value};
 
 /// The encoded keys that are being refreshed, or are resting after a failure.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct UncopiedRefreshes(Arc<Mutex<HashSet<Vec<u8>>>>);
-
-/// Frees its key however its task ends.
-struct Turn(UncopiedRefreshes, Vec<u8>);
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        self.0.0.lock().remove(&self.1);
-    }
-}
 
 impl UncopiedRefreshes {
     pub(super) fn start<K: Key, V: Value>(
@@ -37,10 +28,13 @@ impl UncopiedRefreshes {
         if !self.0.lock().insert(encoded.into()) {
             return;
         }
-        let turn = Turn(self.clone(), encoded.into());
+        // Frees the key however the task ends.
+        let turn = scopeguard::guard((self.0.clone(), encoded.to_vec()), |(keys, key)| {
+            keys.lock().remove(&key);
+        });
         let (refresh, ticket) = core.unclaimed(key.clone());
         source.start(core, vec![ticket], Purpose::Background);
-        let rest = Duration::from_micros(core.loading.error_backoff.max(MIN_REFRESH_PAUSE));
+        let rest = Duration::from_micros(core.loading.refresh_pause());
         core.tasks.spawn(&runtime, async move {
             if refresh.outcome().await.fresh().is_err() {
                 tokio::time::sleep(rest).await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use crate::Expiry;
-use crate::clock::{NEVER, Tick};
+use crate::clock::{NEVER, SECOND, Tick};
 use crate::expiry::ExpiryBy;
 
 pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u64 + Send + Sync>;
@@ -33,6 +33,13 @@ pub(crate) struct LoadSettings {
     pub(crate) error_backoff: Tick,
     pub(crate) stale_if_error: Tick,
     pub(crate) refresh_after: Tick,
+}
+
+impl LoadSettings {
+    /// A failed refresh is not tried again for this long.
+    pub(crate) fn refresh_pause(&self) -> Tick {
+        self.error_backoff.max(SECOND)
+    }
 }
 
 impl<K, V> Default for Settings<K, V> {
