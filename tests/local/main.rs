@@ -15,4 +15,5 @@ mod revocation;
 mod runtimes;
 mod support;
 mod table;
+mod traces;
 mod user_code;
