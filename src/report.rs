@@ -8,9 +8,9 @@ use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
 use crate::table::Core;
 use crate::{Key, Stats, Table, Value};
 
-type Counter = (&'static str, &'static str, Unit, fn(&Stats) -> u64);
+type Metric = (&'static str, &'static str, Unit, fn(&Stats) -> u64);
 
-const COUNTERS: [Counter; 9] = [
+const COUNTERS: [Metric; 9] = [
     ("ebbcache_hits_total", "Reads that found a live entry", Unit::Count, |s| s.hits),
     ("ebbcache_misses_total", "Reads that found no live entry", Unit::Count, |s| s.misses),
     ("ebbcache_loads_total", "Keys handed to a loader", Unit::Count, |s| s.loads),

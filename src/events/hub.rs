@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 use tokio::sync::broadcast;
 
-use super::queue::Queue;
+use super::inbox::Inbox;
 use super::stream::Source;
 use super::{Event, Events};
 use crate::contain::contain;
@@ -30,13 +30,13 @@ type Listeners<K, V> = SmallVec<[Arc<Listener<K, V>>; 1]>;
 /// The table's end of a filtered subscription or a watch.
 struct Listener<K, V> {
     keep: Filter<K, V>,
-    queue: Arc<Queue<K, V>>,
+    queue: Arc<Inbox<K, V>>,
     /// Unset until `flush_before_listening` is done.
     is_listening: AtomicBool,
 }
 
 impl<K, V> Listener<K, V> {
-    fn new(keep: Filter<K, V>, queue: &Arc<Queue<K, V>>) -> Arc<Self> {
+    fn new(keep: Filter<K, V>, queue: &Arc<Inbox<K, V>>) -> Arc<Self> {
         Arc::new(Self { keep, queue: queue.clone(), is_listening: AtomicBool::new(false) })
     }
 }
@@ -159,13 +159,13 @@ impl<K: Key, V: Value> Hub<K, V> {
         buffer: usize,
         keep: Filter<K, V>,
     ) -> Events<K, V> {
-        let queue = Arc::new(Queue::new(buffer));
+        let queue = Arc::new(Inbox::new(buffer));
         let listener = Listener::new(keep, &queue);
         Arc::make_mut(&mut self.filtered.lock()).push(listener.clone());
         self.filtered_count.fetch_add(1, SeqCst);
         self.flush_before_listening(0..self.outboxes.len());
         listener.is_listening.store(true, SeqCst);
-        self.events(Source::Queue(queue.clone()), move |hub| {
+        self.events(Source::Inbox(queue.clone()), move |hub| {
             hub.filtered_count.fetch_sub(1, SeqCst);
             // Bound to a name, so that the user's filter is dropped after the lock.
             let _listener = remove(Arc::make_mut(&mut hub.filtered.lock()), &queue);
@@ -173,21 +173,21 @@ impl<K: Key, V: Value> Hub<K, V> {
     }
 
     pub(crate) fn watch(self: &Arc<Self>, shard: usize, hash: KeyHash, key: K) -> Events<K, V> {
-        let queue = Arc::new(Queue::new(self.buffer));
+        let queue = Arc::new(Inbox::new(self.buffer));
         let keep = Box::new(move |event: &Event<K, V>| event.key() == Some(&key));
         let listener = Listener::new(keep, &queue);
         self.outbox(shard).watches.lock().entry(hash).or_default().push(listener.clone());
         self.watch_count.fetch_add(1, SeqCst);
         self.flush_before_listening(shard..=shard);
         listener.is_listening.store(true, SeqCst);
-        self.events(Source::Queue(queue.clone()), move |hub| _ = hub.unwatch(shard, hash, &queue))
+        self.events(Source::Inbox(queue.clone()), move |hub| _ = hub.unwatch(shard, hash, &queue))
     }
 
     fn unwatch(
         &self,
         shard: usize,
         hash: KeyHash,
-        queue: &Arc<Queue<K, V>>,
+        queue: &Arc<Inbox<K, V>>,
     ) -> Option<Arc<Listener<K, V>>> {
         self.watch_count.fetch_sub(1, SeqCst);
         let mut watches = self.outbox(shard).watches.lock();
@@ -219,7 +219,7 @@ impl<K: Key, V: Value> Hub<K, V> {
 
 fn remove<K, V>(
     listeners: &mut Listeners<K, V>,
-    queue: &Arc<Queue<K, V>>,
+    queue: &Arc<Inbox<K, V>>,
 ) -> Option<Arc<Listener<K, V>>> {
     let position = listeners.iter().position(|listener| Arc::ptr_eq(&listener.queue, queue))?;
     Some(listeners.swap_remove(position))

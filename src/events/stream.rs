@@ -11,7 +11,7 @@ use tokio::task::coop;
 use tokio_util::sync::ReusableBoxFuture;
 
 use super::Event;
-use super::queue::Queue;
+use super::inbox::Inbox;
 use crate::{Key, Value};
 
 type Received<K, V> = (Option<Event<K, V>>, Receiver<Event<K, V>>);
@@ -20,7 +20,7 @@ type Leave = Box<dyn FnOnce() + Send + Sync>;
 pub(super) enum Source<K, V> {
     /// A broadcast receiver cannot be polled, so it lives inside its own `recv`.
     Broadcast(ReusableBoxFuture<'static, Received<K, V>>),
-    Queue(Arc<Queue<K, V>>),
+    Inbox(Arc<Inbox<K, V>>),
 }
 
 impl<K: Key, V: Value> Source<K, V> {
@@ -30,7 +30,7 @@ impl<K: Key, V: Value> Source<K, V> {
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Event<K, V>>> {
         match self {
-            Self::Queue(queue) => queue.poll(cx),
+            Self::Inbox(queue) => queue.poll(cx),
             Self::Broadcast(next) => {
                 let (event, receiver) = ready!(next.poll(cx));
                 next.set(receive(receiver));

@@ -2,26 +2,26 @@
 
 use smallvec::SmallVec;
 
-use super::{Budget, Node};
+use super::{Budget, Seat};
 
-/// Nodes that are released together when this drops. With no lock taken in between, the cache
+/// Seats that are released together when this drops. With no lock taken in between, the cache
 /// misses of many removals overlap.
 pub(crate) struct Releases<'a> {
     budget: Option<&'a Budget>,
-    nodes: SmallVec<[Node; 16]>,
+    seats: SmallVec<[Seat; 16]>,
 }
 
 impl<'a> Releases<'a> {
     #[inline]
     pub(crate) fn new(budget: Option<&'a Budget>) -> Self {
-        Self { budget, nodes: SmallVec::new() }
+        Self { budget, seats: SmallVec::new() }
     }
 
-    /// Takes over an entry's node, and leaves it none.
+    /// Takes over an entry's seat, and leaves it none.
     #[inline]
-    pub(crate) fn take(&mut self, node: &mut Node) {
+    pub(crate) fn take(&mut self, seat: &mut Seat) {
         if self.budget.is_some() {
-            self.nodes.push(std::mem::replace(node, Node::NONE));
+            self.seats.push(std::mem::replace(seat, Seat::NONE));
         }
     }
 }
@@ -29,7 +29,7 @@ impl<'a> Releases<'a> {
 impl Drop for Releases<'_> {
     fn drop(&mut self) {
         if let Some(budget) = self.budget {
-            budget.release_all(&mut self.nodes);
+            budget.release_all(&mut self.seats);
         }
     }
 }

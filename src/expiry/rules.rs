@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::life::IdleLimit;
+use super::metadata::IdleLimit;
 use super::{Expiry, Fixed};
 use crate::clock::{self, Clock, NEVER, Tick};
 

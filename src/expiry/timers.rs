@@ -21,7 +21,7 @@ const BASE_MARGIN_MS: u64 = 1 << 20;
 const BASE_LIFE_MS: u64 = 1 << 31;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Record {
+struct Timer {
     ms_after_base: u32,
     hash: KeyHash,
 }
@@ -29,8 +29,8 @@ struct Record {
 #[derive(Default)]
 pub(crate) struct Timers {
     base_ms: u64,
-    in_order: VecDeque<Record>,
-    out_of_order: BinaryHeap<Reverse<Record>>,
+    in_order: VecDeque<Timer>,
+    out_of_order: BinaryHeap<Reverse<Timer>>,
 }
 
 impl Timers {
@@ -41,7 +41,7 @@ impl Timers {
             self.rebase(now_ms.saturating_sub(BASE_MARGIN_MS));
         }
         let ms_after_base = offset(deadline.div_ceil(MILLISECOND), self.base_ms);
-        let record = Record { ms_after_base, hash };
+        let record = Timer { ms_after_base, hash };
         if self.is_in_order(record) {
             return self.append(record);
         }
@@ -55,12 +55,12 @@ impl Timers {
     }
 
     #[inline]
-    fn is_in_order(&self, record: Record) -> bool {
+    fn is_in_order(&self, record: Timer) -> bool {
         self.in_order.back().is_none_or(|last| last.ms_after_base <= record.ms_after_base)
     }
 
     #[inline]
-    fn append(&mut self, record: Record) {
+    fn append(&mut self, record: Timer) {
         if self.in_order.len() == self.in_order.capacity() {
             self.in_order.reserve_exact(self.in_order.len() / 4 + 8);
         }
@@ -68,7 +68,7 @@ impl Timers {
     }
 
     #[inline]
-    fn due(&self, record: Option<&Record>) -> Tick {
+    fn due(&self, record: Option<&Timer>) -> Tick {
         record
             .map_or(NEVER, |record| (self.base_ms + u64::from(record.ms_after_base)) * MILLISECOND)
     }

@@ -92,7 +92,7 @@ impl<K: Key, V: Value> Core<K, V> {
 
     #[inline]
     pub(super) fn wants_refresh(&self, slot: &Slot<V>, now: Tick) -> bool {
-        slot.life.created() + self.loading.refresh_after <= now
+        slot.meta.created() + self.loading.refresh_after <= now
     }
 
     /// A ticket, unless the entry is young, being loaded, or resting after a failure.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use crate::clock::{NEVER, Tick};
 use crate::contain::contain;
-use crate::expiry::{Life, Limits};
+use crate::expiry::{Limits, Metadata};
 use crate::hash::KeyHash;
 use crate::stats::Counter;
 use crate::table::{Core, Flight, Memory, Outcome, Writer};
@@ -97,20 +97,21 @@ impl<K: Key, V: Value> Ticket<K, V> {
         let mut writer = core.write(hash);
         let born = writer.now.saturating_sub(keep.age.unwrap_or(0));
         *stood = writer.release(hash, &self.flight);
-        let old = writer.live(hash, &key).filter(|_| *stood).map(|(_, slot)| &slot.life);
+        let old = writer.live(hash, &key).filter(|_| *stood).map(|(_, slot)| &slot.meta);
         let is_refresh = old.is_some();
-        let life = old.map_or_else(|| Life::new(born, limits), |old| old.refreshed(born, limits));
+        let meta =
+            old.map_or_else(|| Metadata::new(born, limits), |old| old.refreshed(born, limits));
         if *stood {
             writer.forget(hash, &key);
             if keep.until <= writer.now {
                 writer.discard_live(hash, &key);
             } else if is_refresh {
-                writer.replace(hash, &key, &mut kept, weight, |_| life.clone());
+                writer.replace(hash, &key, &mut kept, weight, |_| meta.clone());
             } else {
-                writer.insert(hash, key, kept, weight, life.clone());
+                writer.insert(hash, key, kept, weight, meta.clone());
             }
         }
-        life.describe(value, &core.clock)
+        meta.describe(value, &core.clock)
     }
 
     fn store_absence(&self, core: &Core<K, V>, keep: Keep) -> Outcome<V> {

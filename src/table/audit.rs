@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::core::Core;
 use super::side::LazySide;
 use crate::clock::{MILLISECOND, NEVER};
-use crate::eviction::Node;
+use crate::eviction::Seat;
 use crate::{Key, Value};
 
 impl<K: Key, V: Value> Core<K, V> {
@@ -17,8 +17,8 @@ impl<K: Key, V: Value> Core<K, V> {
             for (key, slot) in self.copy_shard(shard, |_| {}) {
                 assert_eq!((slot.hash, self.shard_of(slot.hash)), (self.hash(&key), shard));
                 len += 1;
-                timed.push((slot.hash, slot.life.deadline()));
-                linked.push((slot.node, slot.hash, self.weigh(&key, &slot.value)));
+                timed.push((slot.hash, slot.meta.deadline()));
+                linked.push((slot.seat, slot.hash, self.weigh(&key, &slot.value)));
             }
             let mut side = LazySide::new(&self.sides[shard]);
             let (is_flagged, unfiled_from) = (side.if_loading().is_some(), side.unfiled_from());
@@ -35,7 +35,7 @@ impl<K: Key, V: Value> Core<K, V> {
             for shadow in &side.shadows {
                 shadow_weight += shadow.weight;
                 timed.push((shadow.hash, shadow.until));
-                linked.push((shadow.node, shadow.hash, shadow.weight));
+                linked.push((shadow.seat, shadow.hash, shadow.weight));
             }
             assert!(side.timers.len() <= timed.len() * 5 + 128, "timers are piling up");
             for (hash, deadline) in timed {
@@ -49,10 +49,10 @@ impl<K: Key, V: Value> Core<K, V> {
 
         let mut in_policy = Vec::new();
         if let Some(budget) = self.budget.get() {
-            assert!(linked.iter().all(|(node, _, weight)| (*node == Node::NONE) == (*weight == 0)));
+            assert!(linked.iter().all(|(seat, _, weight)| (*seat == Seat::NONE) == (*weight == 0)));
             in_policy = budget.audit();
         }
-        linked.retain(|(node, ..)| *node != Node::NONE);
+        linked.retain(|(seat, ..)| *seat != Seat::NONE);
         linked.sort();
         in_policy.sort();
         assert_eq!(linked, in_policy);

@@ -124,18 +124,18 @@ impl<K: Key, V: Value> Core<K, V> {
     }
 
     fn retain_in(&self, shard: usize, keep: &mut impl FnMut(&K, &V) -> bool) -> usize {
-        let seen = self.copy_shard(shard, |slot| slot.life.mark_seen());
+        let seen = self.copy_shard(shard, |slot| slot.meta.mark_seen());
         let count = seen.len();
         for (key, copy) in seen {
             // A copy may look due although reads have kept its entry alive.
-            let is_live = copy.life.is_live(self.clock.now_against(copy.life.deadline()))
+            let is_live = copy.meta.is_live(self.clock.now_against(copy.meta.deadline()))
                 || self.look(&key, |_, _| ()).is_some();
             if !is_live {
                 self.reap_hash(copy.hash);
             } else if !keep(&key, &copy.value) {
                 let _deleted;
                 let mut writer = self.write_shard(shard);
-                if writer.live(copy.hash, &key).is_none_or(|(_, slot)| slot.life.is_seen()) {
+                if writer.live(copy.hash, &key).is_none_or(|(_, slot)| slot.meta.is_seen()) {
                     writer.forget(copy.hash, &key);
                     _deleted = writer.delete(copy.hash, &key);
                 }

@@ -17,8 +17,8 @@ use super::settings::{LoadSettings, Settings, Weigher};
 use super::side::SideCell;
 use crate::clock::{Clock, Tick};
 use crate::events::Hub;
-use crate::eviction::{Budget, Node};
-use crate::expiry::{Expirer, Life, Limits, Rules};
+use crate::eviction::{Budget, Seat};
+use crate::expiry::{Expirer, Limits, Metadata, Rules};
 use crate::hash::KeyHash;
 use crate::stats::{Counter, Counters};
 use crate::sync::{self, AtomicBool, AtomicU64};
@@ -31,14 +31,14 @@ static CORES: LazyLock<usize> =
 #[derive(Clone)]
 pub(crate) struct Slot<V> {
     pub(crate) value: V,
-    pub(crate) life: Life,
+    pub(crate) meta: Metadata,
     pub(super) hash: KeyHash,
-    pub(super) node: Node,
+    pub(super) seat: Seat,
 }
 
 impl<V: Clone> Slot<V> {
     pub(crate) fn entry(&self, clock: &Clock) -> Entry<V> {
-        self.life.describe(self.value.clone(), clock)
+        self.meta.describe(self.value.clone(), clock)
     }
 }
 
@@ -156,13 +156,13 @@ impl<K: Key, V: Value> Core<K, V> {
         let shard = sync::read(self.shard(self.shard_of(hash)));
         if let Some((_, slot)) = shard.get(hash.wide(), is_key(hash, key)) {
             let slot = slot.get();
-            let now = self.clock.now_against(slot.life.deadline());
-            if slot.life.is_live(now) {
+            let now = self.clock.now_against(slot.meta.deadline());
+            if slot.meta.is_live(now) {
                 // The policy counts only to three, so it can miss most hits on a hot entry too.
-                if slot.life.hit(now, self.counters.count_hit())
+                if slot.meta.hit(now, self.counters.count_hit())
                     && let Some(budget) = self.budget.get()
                 {
-                    budget.touch(slot.node);
+                    budget.touch(slot.seat);
                 }
                 return Some(read(slot, now));
             }
@@ -183,7 +183,7 @@ impl<K: Key, V: Value> Core<K, V> {
         let shard = sync::read(self.shard(self.shard_of(hash)));
         let slot = shard.get(hash.wide(), is_key(hash, key))?.1.get();
         let now = self.clock.now();
-        slot.life.is_live(now).then(|| read(slot, now))
+        slot.meta.is_live(now).then(|| read(slot, now))
     }
 }
 

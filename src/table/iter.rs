@@ -30,13 +30,13 @@ impl<K: Key, V: Value> Table<K, V> {
         let mut best: Vec<(K, Entry<V>)> = Vec::new();
         let mut weakest_first = BinaryHeap::new();
         for item in &self.core.map {
-            let (life, hits) = (&item.life, item.life.hits());
+            let (meta, hits) = (&item.meta, item.meta.hits());
             let place = match weakest_first.peek() {
                 _ if best.len() < n => best.len(),
                 Some(Reverse((weakest, place))) if hits > *weakest => *place,
                 _ => continue,
             };
-            if !life.is_live(clock.now_against(life.deadline())) {
+            if !meta.is_live(clock.now_against(meta.deadline())) {
                 continue;
             }
             best.push((item.key().clone(), item.entry(clock)));

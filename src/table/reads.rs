@@ -79,7 +79,7 @@ impl<K: Key, V: Value> Table<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + Sync + ?Sized,
     {
-        self.core.look(key, |slot, now| match slot.life.deadline() {
+        self.core.look(key, |slot, now| match slot.meta.deadline() {
             NEVER => Ttl::Never,
             deadline => Ttl::In(Duration::from_micros(deadline.saturating_sub(now))),
         })

@@ -7,7 +7,7 @@ use hashbrown::HashTable;
 
 use super::flight::Flight;
 use crate::clock::{NEVER, SECOND, Tick};
-use crate::eviction::Node;
+use crate::eviction::Seat;
 use crate::expiry::Timers;
 use crate::hash::KeyHash;
 use crate::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard};
@@ -27,7 +27,7 @@ pub(super) struct Claim<K, V> {
 pub(super) struct Shadow<K, V> {
     pub(super) key: K,
     pub(super) hash: KeyHash,
-    pub(super) node: Node,
+    pub(super) seat: Seat,
     pub(super) weight: u64,
     pub(super) until: Tick,
     pub(super) memory: Memory<V>,

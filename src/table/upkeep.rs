@@ -47,7 +47,7 @@ impl<K: Key, V: Value> Core<K, V> {
     }
 
     pub(super) fn evict(&self, victim: Victim) {
-        self.write_shard_at(self.shard_of(victim.hash), 0).evict(victim.hash, victim.node);
+        self.write_shard_at(self.shard_of(victim.hash), 0).evict(victim.hash, victim.seat);
     }
 
     /// Evicts up to `limit` entries while the table is over its budget, and says how many.

@@ -8,13 +8,13 @@ fn admit_all(budget: &Budget, keys: Range<u64>) {
     for key in keys {
         let mut victims = Victims::new();
         budget.admit(KeyHash::fold(key), 1, false, &mut victims).unwrap();
-        victims.iter().for_each(|victim| _ = budget.release(victim.node));
+        victims.iter().for_each(|victim| _ = budget.release(victim.seat));
     }
 }
 
 fn resize(budget: &Budget, max: u64) {
     budget.set_max(max);
-    (0..).map_while(|turn| budget.shed(turn)).for_each(|victim| _ = budget.release(victim.node));
+    (0..).map_while(|turn| budget.shed(turn)).for_each(|victim| _ = budget.release(victim.seat));
 }
 
 fn full(lanes: u64, weighted: bool) -> Budget {
@@ -25,7 +25,7 @@ fn full(lanes: u64, weighted: bool) -> Budget {
 
 fn lane_sizes(budget: &Budget) -> [u64; 4] {
     let mut sizes = [0; 4];
-    budget.audit().iter().for_each(|(node, ..)| sizes[node.parts().unwrap().0] += 1);
+    budget.audit().iter().for_each(|(seat, ..)| sizes[seat.parts().unwrap().0] += 1);
     sizes
 }
 

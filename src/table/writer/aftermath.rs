@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use smallvec::SmallVec;
 
 use crate::contain::contain;
-use crate::eviction::{Node, Victims};
-use crate::expiry::Life;
+use crate::eviction::{Seat, Victims};
+use crate::expiry::Metadata;
 use crate::hash::KeyHash;
 use crate::table::core::{Core, Slot};
 use crate::{Event, Key, Value};
@@ -76,17 +76,23 @@ impl<'a, K: Key, V: Value> Aftermath<'a, K, V> {
 
     /// Gives `value` back.
     #[inline(never)]
-    pub(super) fn announce_added(&mut self, hash: KeyHash, key: &K, value: V, life: &Life) -> V {
+    pub(super) fn announce_added(
+        &mut self,
+        hash: KeyHash,
+        key: &K,
+        value: V,
+        meta: &Metadata,
+    ) -> V {
         let (value, (key, copy)) = self.holding(value, |value| (key.clone(), value.clone()));
-        self.announce(hash, Event::Added { key, entry: life.describe(copy, &self.core.clock) });
+        self.announce(hash, Event::Added { key, entry: meta.describe(copy, &self.core.clock) });
         value
     }
 
     #[inline(never)]
-    pub(super) fn announce_replaced(&mut self, key: &K, old: &Slot<V>, value: &V, life: &Life) {
+    pub(super) fn announce_replaced(&mut self, key: &K, old: &Slot<V>, value: &V, meta: &Metadata) {
         let (hash, key) = (old.hash, key.clone());
         let (copy, old) = self.holding(value.clone(), |_| old.value.clone());
-        let entry = life.describe(copy, &self.core.clock);
+        let entry = meta.describe(copy, &self.core.clock);
         self.announce(hash, Event::Replaced { key, entry, old });
     }
 
@@ -116,20 +122,20 @@ impl<'a, K: Key, V: Value> Aftermath<'a, K, V> {
 
     /// Finds room in the budget. The victims leave once the lock is released.
     #[inline]
-    pub(super) fn admit(&mut self, hash: KeyHash, weight: u64, proven: bool) -> Node {
-        let Some(budget) = self.core.budget.get() else { return Node::NONE };
+    pub(super) fn admit(&mut self, hash: KeyHash, weight: u64, proven: bool) -> Seat {
+        let Some(budget) = self.core.budget.get() else { return Seat::NONE };
         let chores = self.chores();
         chores.admitted = true;
         budget.admit(hash, weight, proven, &mut chores.victims).unwrap_or_else(|| {
             chores.too_heavy = Some(weight);
-            Node::DOOMED
+            Seat::DOOMED
         })
     }
 
     #[inline]
-    pub(super) fn release(&self, node: Node) {
+    pub(super) fn release(&self, seat: Seat) {
         if let Some(budget) = self.core.budget.get() {
-            budget.release(node);
+            budget.release(seat);
         }
     }
 

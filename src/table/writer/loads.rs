@@ -8,7 +8,7 @@ use super::Writer;
 use super::aftermath::Litter;
 use crate::clock::{self, NEVER, Tick};
 use crate::contain::contain;
-use crate::eviction::Node;
+use crate::eviction::Seat;
 use crate::hash::KeyHash;
 use crate::table::core::Slot;
 use crate::table::flight::Flight;
@@ -91,7 +91,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             result.is_some()
         })?;
         if let Some(budget) = self.after.core.budget.get() {
-            budget.touch(shadow.node);
+            budget.touch(shadow.seat);
         }
         result
     }
@@ -108,34 +108,34 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         self.remove_shadows(hash, |shadow| {
             shadow.key == key && !matches!(shadow.memory, Memory::Stale(_))
         });
-        let node = self.after.admit(hash, weight, false);
+        let seat = self.after.admit(hash, weight, false);
         let until = clock::after(self.now, span);
-        self.add_shadow(Shadow { key, hash, node, weight, until, memory });
+        self.add_shadow(Shadow { key, hash, seat, weight, until, memory });
     }
 
     /// Hands an expired entry's place in the budget to a stale copy of it.
     #[cold]
     pub(super) fn keep_stale(&mut self, key: &K, slot: &Slot<V>) {
         let core = self.after.core;
-        let until = clock::after(slot.life.deadline().min(self.now), core.loading.stale_if_error);
+        let until = clock::after(slot.meta.deadline().min(self.now), core.loading.stale_if_error);
         let copy = || (key.clone(), Entry { stale: true, ..slot.entry(&core.clock) });
         let Some((key, entry)) = (self.now < until).then(|| contain(&core.name, copy)).flatten()
         else {
-            return self.after.release(slot.node);
+            return self.after.release(slot.seat);
         };
-        let (weight, node) = match core.budget.get() {
-            Some(budget) => (budget.weight_of(slot.node), budget.demote(slot.node, slot.hash)),
-            None => (0, Some(Node::NONE)),
+        let (weight, seat) = match core.budget.get() {
+            Some(budget) => (budget.weight_of(slot.seat), budget.demote(slot.seat, slot.hash)),
+            None => (0, Some(Seat::NONE)),
         };
-        let (hash, node) = (slot.hash, node.unwrap_or(Node::DOOMED));
-        self.add_shadow(Shadow { key, hash, node, weight, until, memory: Memory::Stale(entry) });
+        let (hash, seat) = (slot.hash, seat.unwrap_or(Seat::DOOMED));
+        self.add_shadow(Shadow { key, hash, seat, weight, until, memory: Memory::Stale(entry) });
     }
 
     fn add_shadow(&mut self, mut shadow: Shadow<K, V>) {
-        if shadow.node >= Node::DOOMED {
+        if shadow.seat >= Seat::DOOMED {
             shadow.weight = 0;
         }
-        if shadow.node == Node::DOOMED {
+        if shadow.seat == Seat::DOOMED {
             return self.drop_shadow(shadow);
         }
         let (hash, until) = (shadow.hash, shadow.until);
@@ -177,7 +177,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     }
 
     fn drop_shadow(&mut self, shadow: Shadow<K, V>) {
-        self.after.release(shadow.node);
+        self.after.release(shadow.seat);
         self.after.core.shadow_weight.fetch_sub(shadow.weight, Relaxed);
         self.after.drop_later(Litter::LoadState(Box::new(shadow)));
     }

@@ -35,7 +35,7 @@ impl<'a, K: Key, V: Value> Writer<'a, K, V> {
         // This tight loop's cache misses overlap, and the removals' would not.
         for hash in self.side.get().timers.queued_until(self.now).take(limit) {
             self.map.get(hash.wide(), |(_, slot)| {
-                black_box((slot.get().hash, slot.get().life.deadline()));
+                black_box((slot.get().hash, slot.get().meta.deadline()));
                 true
             });
         }
@@ -61,7 +61,7 @@ impl<'a, K: Key, V: Value> Writer<'a, K, V> {
     /// Files the timers that were put off, and says how many.
     #[cold]
     fn refile(&mut self) -> usize {
-        let mut timed = self.survey(|slot| (slot.life.deadline(), slot.hash));
+        let mut timed = self.survey(|slot| (slot.meta.deadline(), slot.hash));
         let Side { timers, shadows, .. } = self.side.get();
         timed.extend(shadows.iter().map(|shadow| (shadow.until, shadow.hash)));
         timed.retain(|(deadline, _)| *deadline != NEVER);
@@ -72,7 +72,7 @@ impl<'a, K: Key, V: Value> Writer<'a, K, V> {
         timed.len()
     }
 
-    /// A value that stays on as a stale one keeps its node, so such a table batches nothing.
+    /// A value that stays on as a stale one keeps its seat, so such a table batches nothing.
     fn releases(&self) -> Releases<'a> {
         let core = self.after.core;
         Releases::new(
@@ -92,14 +92,14 @@ impl<'a, K: Key, V: Value> Writer<'a, K, V> {
         let mut next = NEVER;
         let mut is_due = |(_, slot): &Pair<K, V>| {
             let slot = slot.get();
-            let due = slot.hash == hash && !slot.life.is_live(now);
+            let due = slot.hash == hash && !slot.meta.is_live(now);
             if slot.hash == hash && !due {
-                next = next.min(slot.life.deadline());
+                next = next.min(slot.meta.deadline());
             }
             due
         };
         while let Some(mut pair) = self.map.remove_entry(hash.wide(), &mut is_due) {
-            releases.take(&mut pair.1.get_mut().node);
+            releases.take(&mut pair.1.get_mut().seat);
             self.discard(pair, Cause::Expired);
         }
         self.remove_shadows(hash, |shadow| {
@@ -150,7 +150,7 @@ impl<'a, K: Key, V: Value> Writer<'a, K, V> {
         let horizon = unfiled_from.min(self.now + NEAR_FUTURE);
         timers.compact(horizon, |hash| {
             let mut timed = shadows.find(hash.wide(), |shadow| shadow.hash == hash).is_some();
-            each_with_hash(&self.map, hash, |slot| timed |= slot.life.deadline() != NEVER);
+            each_with_hash(&self.map, hash, |slot| timed |= slot.meta.deadline() != NEVER);
             timed
         });
         self.side.set_unfiled_from(horizon);

@@ -3,7 +3,7 @@
 use dashmap::RwLockWriteGuard;
 
 use crate::clock::MILLISECOND;
-use crate::expiry::{Life, Limits};
+use crate::expiry::{Limits, Metadata};
 use crate::hash::KeyHash;
 use crate::sync;
 use crate::table::core::{Core, Shard, is_key};
@@ -19,19 +19,19 @@ impl<K: Key, V: Value> Core<K, V> {
         let Some((_, slot)) = map.get_mut(hash.wide(), is_key(hash, &key)) else {
             let mut writer = self.writer(map, shard, now);
             writer.forget(hash, &key);
-            writer.insert(hash, key, value, weight, Life::new(now, limits));
+            writer.insert(hash, key, value, weight, Metadata::new(now, limits));
             return None;
         };
-        let (slot, life, budget) = (slot.get_mut(), Life::new(now, limits), self.budget.get());
+        let (slot, meta, budget) = (slot.get_mut(), Metadata::new(now, limits), self.budget.get());
         // The old entry is surely live, its timer serves the new one, and nobody else cares.
-        if (now + MILLISECOND..=life.deadline()).contains(&slot.life.deadline())
-            && budget.is_none_or(|budget| budget.weight_of(slot.node) == weight)
+        if (now + MILLISECOND..=meta.deadline()).contains(&slot.meta.deadline())
+            && budget.is_none_or(|budget| budget.weight_of(slot.seat) == weight)
             && !self.events.wants(shard, hash)
             && !self.sides[shard].has_load_state()
             && !self.expirer.is_missing()
         {
-            budget.inspect(|budget| budget.touch(slot.node));
-            slot.life = life;
+            budget.inspect(|budget| budget.touch(slot.seat));
+            slot.meta = meta;
             return Some(std::mem::replace(&mut slot.value, value));
         }
         self.overwrite(map, hash, (key, value), weight, limits)
@@ -47,13 +47,13 @@ impl<K: Key, V: Value> Core<K, V> {
         limits: Limits,
     ) -> Option<V> {
         let mut writer = self.writer(map, self.shard_of(hash), self.clock.now());
-        let life = Life::new(writer.now, limits);
-        let replaced = writer.replace(hash, &key, &mut value, weight, |_| life.clone());
+        let meta = Metadata::new(writer.now, limits);
+        let replaced = writer.replace(hash, &key, &mut value, weight, |_| meta.clone());
         writer.forget(hash, &key);
         if replaced {
             return Some(value);
         }
-        writer.insert(hash, key, value, weight, life);
+        writer.insert(hash, key, value, weight, meta);
         None
     }
 }

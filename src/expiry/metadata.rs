@@ -45,7 +45,7 @@ impl IdleLimit {
     }
 }
 
-pub(crate) struct Life {
+pub(crate) struct Metadata {
     /// The fixed deadline, below the top 10 of the 42 bits of the creation time.
     deadline_and_created: u64,
     created_low: u32,
@@ -53,7 +53,7 @@ pub(crate) struct Life {
     access: AtomicU64,
 }
 
-impl Life {
+impl Metadata {
     #[inline]
     pub(crate) fn new(now: Tick, limits: Limits) -> Self {
         let created = now / MILLISECOND;
@@ -157,7 +157,7 @@ impl Life {
     }
 }
 
-impl Clone for Life {
+impl Clone for Metadata {
     fn clone(&self) -> Self {
         Self { access: AtomicU64::new(self.access.load(Relaxed)), ..*self }
     }
@@ -195,23 +195,23 @@ mod tests {
 
     #[test]
     fn a_slower_reader_neither_revives_an_entry_nor_moves_its_access_back() {
-        let life = Life::new(0, idle(Duration::from_secs(1)));
-        life.hit(SECOND / 2, 0);
-        life.hit(SECOND / 4, 1);
-        assert_eq!(life.deadline(), SECOND * 3 / 2);
-        assert!(life.is_live(SECOND * 3 / 2 - 1) && !life.is_live(SECOND * 3 / 2));
-        life.hit(SECOND, 2);
-        assert!(!life.is_live(SECOND) && life.deadline() == SECOND * 3 / 2);
+        let meta = Metadata::new(0, idle(Duration::from_secs(1)));
+        meta.hit(SECOND / 2, 0);
+        meta.hit(SECOND / 4, 1);
+        assert_eq!(meta.deadline(), SECOND * 3 / 2);
+        assert!(meta.is_live(SECOND * 3 / 2 - 1) && !meta.is_live(SECOND * 3 / 2));
+        meta.hit(SECOND, 2);
+        assert!(!meta.is_live(SECOND) && meta.deadline() == SECOND * 3 / 2);
     }
 
     #[test]
     fn a_hot_entrys_hits_are_sampled_and_its_access_time_is_not() {
-        let life = Life::new(0, idle(Duration::from_secs(1)));
-        let writes = (0..100_000).filter(|serial| life.hit(0, *serial)).count();
-        assert!(writes < 8_000 && life.hits().abs_diff(100_000) < 1_000);
+        let meta = Metadata::new(0, idle(Duration::from_secs(1)));
+        let writes = (0..100_000).filter(|serial| meta.hit(0, *serial)).count();
+        assert!(writes < 8_000 && meta.hits().abs_diff(100_000) < 1_000);
         for serial in 1..100 {
-            life.hit(serial * MILLISECOND, serial);
-            assert_eq!(life.deadline(), serial * MILLISECOND + SECOND);
+            meta.hit(serial * MILLISECOND, serial);
+            assert_eq!(meta.deadline(), serial * MILLISECOND + SECOND);
         }
     }
 }

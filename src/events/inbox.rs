@@ -9,7 +9,7 @@ use crate::sync::Mutex;
 /// A drained queue keeps room for this many events.
 const KEPT_CAPACITY: usize = 64;
 
-pub(super) struct Queue<K, V> {
+pub(super) struct Inbox<K, V> {
     limit: usize,
     state: Mutex<State<K, V>>,
 }
@@ -21,7 +21,7 @@ struct State<K, V> {
     reader: Option<Waker>,
 }
 
-impl<K, V> Queue<K, V> {
+impl<K, V> Inbox<K, V> {
     pub(super) fn new(limit: usize) -> Self {
         let state = State { events: VecDeque::new(), missed: 0, closed: false, reader: None };
         Self { limit: limit.max(1), state: Mutex::new(state) }
