@@ -1,9 +1,10 @@
 //! Named tables' statistics, through the `metrics` facade.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError, Weak};
+use std::sync::Weak;
 
 use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
+use parking_lot::Mutex;
 
 use crate::table::Core;
 use crate::{Key, Stats, Table, Value};
@@ -49,7 +50,7 @@ pub(crate) fn track<K: Key, V: Value>(table: &Table<K, V>) {
     if table.name().is_empty() {
         return;
     }
-    let mut tables = TABLES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut tables = TABLES.lock();
     if tables.len() == tables.capacity() {
         // One that was reported stays until its gauges have been set to zero.
         tables.retain(|table| table.reported.is_some() || table.core.strong_count() > 0);
@@ -83,7 +84,7 @@ pub fn report_metrics() {
     let mut sizes = BTreeMap::<String, [u64; 2]>::new();
     // These may be the last handles, and a value's `Drop` must not run under the lock.
     let mut held = Vec::new();
-    TABLES.lock().unwrap_or_else(PoisonError::into_inner).retain_mut(|table| {
+    TABLES.lock().retain_mut(|table| {
         let size = sizes.entry(table.name.clone()).or_default();
         let Some(core) = table.core.upgrade() else { return false };
         let (stats, own) = core.measure();

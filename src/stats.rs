@@ -1,14 +1,9 @@
-//! Exact counters that cost a hit no locked instruction.
-//!
-//! Each live thread holds a distinct small number, and owns that stripe of every table.
+//! Exact counters, in stripes so that threads rarely write to the same cache line.
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::sync::Padded;
+use crossbeam_utils::CachePadded;
 
 /// A table's counters since it was built. They are exact.
 ///
@@ -68,56 +63,34 @@ pub(crate) enum Counter {
     StoreErrors,
 }
 
-type Stripe = Padded<[AtomicU64; Counter::StoreErrors as usize + 1]>;
+type Stripe = CachePadded<[AtomicU64; Counter::StoreErrors as usize + 1]>;
 
-/// Stripes for the threads that own none.
-const SHARED_STRIPES: usize = 4;
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+// It has no destructor, so a table still counts while its thread is ending.
+thread_local!(static THREAD_NUMBER: usize = THREADS.fetch_add(1, Relaxed));
 
 pub(crate) struct Counters {
-    owned: Box<[Stripe]>,
-    shared: Box<[Stripe]>,
+    /// Their number is a power of two.
+    stripes: Box<[Stripe]>,
 }
 
 impl Counters {
     pub(crate) fn new(cores: usize) -> Self {
-        let stripes = |count| (0..count).map(|_| Stripe::default()).collect();
-        Self { owned: stripes(cores * 2 + 12), shared: stripes(SHARED_STRIPES) }
+        let count = (cores * 2 + 12).next_power_of_two();
+        Self { stripes: (0..count).map(|_| Stripe::default()).collect() }
     }
 
+    /// Gives the count that this thread's stripe had before.
     #[inline]
-    pub(crate) fn add(&self, counter: Counter, amount: u64) {
-        self.advance(counter, amount);
-    }
-
-    /// Gives the number of hits that this thread's stripe had before.
-    #[inline]
-    pub(crate) fn count_hit(&self) -> u64 {
-        self.advance(Counter::Hits, 1)
-    }
-
-    #[inline]
-    fn advance(&self, counter: Counter, amount: u64) -> u64 {
-        match self.owned.get(THREAD_NUMBER.get()) {
-            Some(stripe) => {
-                let cell = &stripe.0[counter as usize];
-                let before = cell.load(Relaxed);
-                cell.store(before.wrapping_add(amount), Relaxed);
-                before
-            }
-            None => self.advance_shared(counter, amount),
-        }
-    }
-
-    #[inline(never)]
-    fn advance_shared(&self, counter: Counter, amount: u64) -> u64 {
-        // The first use takes a number. It fails only while the thread is ending.
-        let number = NUMBER_LEASE.try_with(|lease| lease.0).unwrap_or(0);
-        self.shared[number % SHARED_STRIPES].0[counter as usize].fetch_add(amount, Relaxed)
+    pub(crate) fn add(&self, counter: Counter, amount: u64) -> u64 {
+        let stripe = THREAD_NUMBER.with(|number| number & (self.stripes.len() - 1));
+        self.stripes[stripe][counter as usize].fetch_add(amount, Relaxed)
     }
 
     fn sum(&self, counter: Counter) -> u64 {
-        let stripes = self.owned.iter().chain(&self.shared);
-        stripes.fold(0, |sum, stripe| sum.wrapping_add(stripe.0[counter as usize].load(Relaxed)))
+        let counts = self.stripes.iter().map(|stripe| stripe[counter as usize].load(Relaxed));
+        counts.fold(0, u64::wrapping_add)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -138,41 +111,5 @@ impl Counters {
             load_time: Duration::from_micros(self.sum(Counter::LoadMicros)),
             store_errors: self.sum(Counter::StoreErrors),
         }
-    }
-}
-
-const NO_NUMBER: usize = usize::MAX;
-
-thread_local! {
-    /// Apart from the lease, since a thread-local with no destructor is faster to read.
-    static THREAD_NUMBER: Cell<usize> = const { Cell::new(NO_NUMBER) };
-    static NUMBER_LEASE: NumberLease = NumberLease::take();
-}
-
-struct Numbers {
-    issued: usize,
-    returned: BTreeSet<usize>,
-}
-
-static NUMBERS: Mutex<Numbers> = Mutex::new(Numbers { issued: 0, returned: BTreeSet::new() });
-
-struct NumberLease(usize);
-
-impl NumberLease {
-    fn take() -> Self {
-        let mut numbers = NUMBERS.lock().unwrap_or_else(PoisonError::into_inner);
-        let number = numbers.returned.pop_first().unwrap_or_else(|| {
-            numbers.issued += 1;
-            numbers.issued - 1
-        });
-        THREAD_NUMBER.set(number);
-        Self(number)
-    }
-}
-
-impl Drop for NumberLease {
-    fn drop(&mut self) {
-        THREAD_NUMBER.set(NO_NUMBER);
-        NUMBERS.lock().unwrap_or_else(PoisonError::into_inner).returned.insert(self.0);
     }
 }

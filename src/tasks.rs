@@ -1,7 +1,8 @@
 //! Where a table's tasks run, and how they end with it.
 
 use tokio::runtime::Handle;
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::future::FutureExt;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) struct Tasks {
     pinned: Option<Handle>,
@@ -23,20 +24,12 @@ impl Tasks {
 
     /// Runs `task` until it ends or the table is dropped.
     pub(crate) fn spawn(&self, runtime: &Handle, task: impl Future<Output = ()> + Send + 'static) {
-        runtime.spawn(until(self.closed.clone().cancelled_owned(), task));
+        runtime.spawn(task.with_cancellation_token_owned(self.closed.clone()));
     }
 }
 
 impl Drop for Tasks {
     fn drop(&mut self) {
         self.closed.cancel();
-    }
-}
-
-async fn until(closed: WaitForCancellationFutureOwned, task: impl Future<Output = ()>) {
-    tokio::select! {
-        biased;
-        () = task => {}
-        () = closed => {}
     }
 }

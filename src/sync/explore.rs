@@ -35,6 +35,24 @@ pub(crate) fn check(scenario: fn()) {
     IS_EXPLORING.set(false);
 }
 
+pub(crate) fn yield_now() {
+    if is_exploring() { shuttle::thread::yield_now() } else { std::thread::yield_now() }
+}
+
+#[derive(Default)]
+pub(crate) struct Mutex<T>(parking_lot::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(value.into())
+    }
+
+    pub(crate) fn lock(&self) -> parking_lot::MutexGuard<'_, T> {
+        wait_while(|| self.0.is_locked());
+        self.0.lock()
+    }
+}
+
 macro_rules! atomics {
     ($($name:ident: $value:ty),+) => {$(
         #[derive(Default)]

@@ -159,7 +159,7 @@ impl<K: Key, V: Value> Core<K, V> {
             let now = self.clock.now_against(slot.meta.deadline());
             if slot.meta.is_live(now) {
                 // The policy counts only to three, so it can miss most hits on a hot entry too.
-                if slot.meta.hit(now, self.counters.count_hit())
+                if slot.meta.hit(now, self.counters.add(Counter::Hits, 1))
                     && let Some(budget) = self.budget.get()
                 {
                     budget.touch(slot.seat);
