@@ -9,12 +9,11 @@ use rustls::RootCertStore;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::backend::{Backend, Fault};
 use super::feed::{Feed, Proof};
 use super::link::{Link, within};
-use super::{Store, StoreBuilder};
 use crate::{BoxError, Error, ErrorKind};
 
 /// How often a feed is proved.
@@ -72,15 +71,18 @@ impl Fault {
     }
 }
 
-pub(super) async fn start(server: Box<dyn Server>, settings: StoreBuilder) -> Result<Store, Error> {
-    let (server, connect_limit) =
-        (Arc::<dyn Server>::from(server), settings.timeout * TIMEOUTS_PER_CONNECT);
+/// The store's tasks run until the guard is dropped.
+pub(super) async fn start(
+    server: impl Server,
+    timeout: Duration,
+) -> Result<(Arc<Link>, DropGuard), Error> {
+    let (server, connect_limit) = (Arc::new(server), timeout * TIMEOUTS_PER_CONNECT);
     within(connect_limit, server.connect()).await.map_err(|fault| fault.error)?;
     server.prepare().await?;
 
-    let link = Link::new(server.clone(), Arc::new(Feed::default()), Some(settings.timeout));
+    let link = Link::new(server.clone(), Arc::new(Feed::default()), Some(timeout));
     let ((first, proved), closed) = (oneshot::channel(), CancellationToken::new());
-    let store = Store::new(link.clone(), settings.prefix, closed.clone());
+    let started = (link.clone(), closed.clone().drop_guard());
     tokio::spawn(closed.run_until_cancelled_owned(async move {
         let session = Session { link: &link, connect_limit, first: Some(first) };
         tokio::join!(
@@ -90,7 +92,7 @@ pub(super) async fn start(server: Box<dyn Server>, settings: StoreBuilder) -> Re
         );
     }));
     proved.await.map_err(|_| Error::new(ErrorKind::NoRuntime, "the runtime shut down"))??;
-    Ok(store)
+    Ok(started)
 }
 
 async fn reconnect(server: &dyn Server, link: &Link, limit: Duration) {
