@@ -157,7 +157,7 @@ impl Cache {
             return Err(Error::new(ErrorKind::Config, "a table needs a name to be in a cache"));
         }
         match self.find_or_add(name, || Named::of(handle.clone())).local(name) {
-            Ok(held) if Arc::ptr_eq(&held.core, &table.core) => Ok(()),
+            Ok(held) if Arc::ptr_eq(&held.engine, &table.engine) => Ok(()),
             _ => Err(Error::new(ErrorKind::Config, format!("another table is named `{name}`"))),
         }
     }

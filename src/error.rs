@@ -76,6 +76,11 @@ impl Error {
         self.0.cause.as_ref()?.downcast_ref()
     }
 
+    /// About how much memory it takes. A cause is taken to be as large as its text.
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Details>() + 2 * self.0.message.capacity()
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Details { kind, message: message.into(), cause: None }))
     }

@@ -1,4 +1,18 @@
-//! The 32-bit hash by which timers, eviction queues and watches refer to a key.
+//! How a key is asked for, and the 32-bit hash by which timers, seats and watches refer to it.
+
+use std::borrow::Borrow;
+use std::hash::{Hash, Hasher};
+
+/// Stands for a `K` in a search, and hashes as that key does.
+pub(crate) trait Query<K>: Hash + Copy {
+    fn is(self, key: &K) -> bool;
+}
+
+impl<K: Borrow<Q>, Q: Hash + Eq + ?Sized> Query<K> for &Q {
+    fn is(self, key: &K) -> bool {
+        key.borrow() == self
+    }
+}
 
 /// Distinct keys may share one, so it narrows a search and never ends it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,5 +35,18 @@ impl KeyHash {
     pub(crate) fn remix(self, salt: u64) -> u64 {
         let product = u128::from(self.wide() ^ salt) * u128::from(salt);
         (product >> 64) as u64 ^ product as u64
+    }
+}
+
+/// Adds up the bytes that a key feeds to a hasher, which is about what it holds on the heap.
+pub(crate) struct ByteCount(pub(crate) usize);
+
+impl Hasher for ByteCount {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 += bytes.len();
+    }
+
+    fn finish(&self) -> u64 {
+        self.0 as u64
     }
 }

@@ -7,6 +7,7 @@ mod builder;
 mod cache;
 mod clock;
 mod contain;
+mod engine;
 mod entry;
 mod error;
 mod events;
@@ -14,10 +15,12 @@ mod eviction;
 mod expiry;
 mod hash;
 mod load;
+mod load_queue;
 #[cfg(doctest)]
 mod manual;
 #[cfg(test)]
 mod model;
+mod pace;
 #[cfg(feature = "metrics")]
 mod report;
 #[cfg(feature = "shared")]
@@ -36,10 +39,10 @@ pub use entry::{Entry, Ttl};
 pub use error::{BoxError, Error, ErrorKind};
 pub use events::{Event, Events};
 pub use expiry::Expiry;
-pub use load::{BatchLoader, Loader, LoadingTable, WeakLoadingTable};
+pub use load::{BatchLoader, Loader};
 #[cfg(feature = "metrics")]
 pub use report::report_metrics;
 #[cfg(feature = "shared")]
 pub use shared::{SharedTable, Store, StoreBuilder};
 pub use stats::Stats;
-pub use table::{Iter, Table, WeakTable};
+pub use table::{Iter, LoadingTable, Table, WeakLoadingTable, WeakTable};

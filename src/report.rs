@@ -6,7 +6,7 @@ use std::sync::Weak;
 use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
 use parking_lot::Mutex;
 
-use crate::table::Core;
+use crate::engine::Engine;
 use crate::{Key, Stats, Table, Value};
 
 type Metric = (&'static str, &'static str, Unit, fn(&Stats) -> u64);
@@ -32,7 +32,7 @@ trait Measured: Send + Sync {
     fn measure(&self) -> (Stats, [u64; 2]);
 }
 
-impl<K: Key, V: Value> Measured for Core<K, V> {
+impl<K: Key, V: Value> Measured for Engine<K, V> {
     fn measure(&self) -> (Stats, [u64; 2]) {
         (self.counters.snapshot(), [self.counters.len() as u64, self.weight()])
     }
@@ -40,7 +40,7 @@ impl<K: Key, V: Value> Measured for Core<K, V> {
 
 struct Tracked {
     name: String,
-    core: Weak<dyn Measured>,
+    engine: Weak<dyn Measured>,
     reported: Option<Stats>,
 }
 
@@ -53,11 +53,11 @@ pub(crate) fn track<K: Key, V: Value>(table: &Table<K, V>) {
     let mut tables = TABLES.lock();
     if tables.len() == tables.capacity() {
         // One that was reported stays until its gauges have been set to zero.
-        tables.retain(|table| table.reported.is_some() || table.core.strong_count() > 0);
+        tables.retain(|table| table.reported.is_some() || table.engine.strong_count() > 0);
     }
     tables.push(Tracked {
         name: table.name().into(),
-        core: table.core.weak.clone(),
+        engine: table.engine.weak.clone(),
         reported: None,
     });
 }
@@ -86,9 +86,9 @@ pub fn report_metrics() {
     let mut held = Vec::new();
     TABLES.lock().retain_mut(|table| {
         let size = sizes.entry(table.name.clone()).or_default();
-        let Some(core) = table.core.upgrade() else { return false };
-        let (stats, own) = core.measure();
-        held.push(core);
+        let Some(engine) = table.engine.upgrade() else { return false };
+        let (stats, own) = engine.measure();
+        held.push(engine);
         *size = [0, 1].map(|gauge| size[gauge].saturating_add(own[gauge]));
         let before = table.reported.replace(stats).unwrap_or_default();
         for (name, _, _, read) in COUNTERS {

@@ -1,4 +1,4 @@
-//! The private queue of a filtered subscription or a watch.
+//! The queue of a filtered subscription or a watch.
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll, Waker};
@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use super::Event;
 use crate::sync::Mutex;
 
-/// A drained queue keeps room for this many events.
+/// A drained inbox keeps room for this many events.
 const KEPT_CAPACITY: usize = 64;
 
 pub(super) struct Inbox<K, V> {
@@ -28,13 +28,13 @@ impl<K, V> Inbox<K, V> {
     }
 
     pub(super) fn push(&self, event: Event<K, V>) {
-        let mut state = self.state.lock();
-        let oldest = if state.events.len() == self.limit { state.events.pop_front() } else { None };
-        state.missed += u64::from(oldest.is_some());
-        state.events.push_back(event);
-        let reader = state.reader.take();
-        drop(state);
-        reader.into_iter().for_each(Waker::wake);
+        // The oldest event is handed out, so that it is dropped after the lock.
+        self.change(|state| {
+            let oldest = (state.events.len() == self.limit).then(|| state.events.pop_front());
+            state.missed += u64::from(oldest.is_some());
+            state.events.push_back(event);
+            oldest
+        });
     }
 
     /// Counts an event that could not be copied for this reader.
@@ -46,12 +46,12 @@ impl<K, V> Inbox<K, V> {
         self.change(|state| state.closed = true);
     }
 
-    fn change(&self, change: impl FnOnce(&mut State<K, V>)) {
+    fn change<R>(&self, change: impl FnOnce(&mut State<K, V>) -> R) -> R {
         let mut state = self.state.lock();
-        change(&mut state);
-        let reader = state.reader.take();
+        let (result, reader) = (change(&mut state), state.reader.take());
         drop(state);
         reader.into_iter().for_each(Waker::wake);
+        result
     }
 
     pub(super) fn poll(&self, cx: &mut Context<'_>) -> Poll<Option<Event<K, V>>> {

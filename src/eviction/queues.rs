@@ -9,8 +9,8 @@ use crate::hash::KeyHash;
 
 pub(super) const INDEX_BITS: u32 = 27;
 const INDEX_MASK: u32 = (1 << INDEX_BITS) - 1;
-/// The top indexes are kept for the marks that an entry can carry instead of one.
-const MAX_INDEXES: usize = INDEX_MASK as usize - 1;
+/// The top index is kept to mean that an entry has none.
+const MAX_INDEXES: usize = INDEX_MASK as usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Area {

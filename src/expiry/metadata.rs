@@ -5,18 +5,21 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::Limits;
 use crate::Entry;
 use crate::clock::{self, Clock, MILLISECOND, NEVER, SECOND, Tick};
 
 const DEADLINE_BITS: u32 = NEVER.count_ones();
 
-// The access word, from the bottom: hit code, two flags, and milliseconds in the top 42 bits.
+// The access word, from the bottom: hit code, four flags, and milliseconds in the top 42 bits.
 const HIT_CODE: u64 = (1 << 16) - 1;
 /// Someone saw the idle limit pass, so a slower reader must not extend it.
 const LAPSED: u64 = 1 << 16;
 /// A `retain` has copied this entry, and no write has changed it since.
 const SEEN: u64 = 1 << 17;
+/// The shard has a `KeyState` for this key, so a write must look for it.
+const HAS_KEY_STATE: u64 = 1 << 18;
+/// It is the copy that is kept of an expired entry.
+const STALE: u64 = 1 << 19;
 const ACCESSED_SHIFT: u32 = 22;
 /// The hit code counts ones for this many bits, then twos, then fours.
 const EXACT_HIT_BITS: u32 = 10;
@@ -45,6 +48,27 @@ impl IdleLimit {
     }
 }
 
+/// An `Expiry` with nothing left to choose, ready to apply under a lock.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(super) ttl: Tick,
+    pub(super) not_after: Tick,
+    pub(super) idle: IdleLimit,
+}
+
+impl Limits {
+    /// One fixed deadline, whenever the entry is written.
+    pub(crate) fn until(deadline: Tick) -> Self {
+        Self { ttl: NEVER, not_after: deadline, idle: IdleLimit::NONE }
+    }
+
+    /// The fixed deadline of an entry written at `now`.
+    #[inline]
+    fn deadline(self, now: Tick) -> Tick {
+        (now + self.ttl).min(self.not_after)
+    }
+}
+
 pub(crate) struct Metadata {
     /// The fixed deadline, below the top 10 of the 42 bits of the creation time.
     deadline_and_created: u64,
@@ -67,7 +91,7 @@ impl Metadata {
 
     /// After `update`: the idle time restarts.
     pub(crate) fn updated(&self, now: Tick) -> Self {
-        let access = accessed_at(self.access.load(Relaxed), now) & !SEEN;
+        let access = accessed_at(self.access.load(Relaxed), now) & !(SEEN | HAS_KEY_STATE);
         Self { access: AtomicU64::new(access), ..*self }
     }
 
@@ -140,8 +164,22 @@ impl Metadata {
         self.access.fetch_or(SEEN, Relaxed);
     }
 
+    pub(crate) fn mark_stale(&self) {
+        self.access.fetch_or(STALE, Relaxed);
+    }
+
     pub(crate) fn is_seen(&self) -> bool {
         self.access.load(Relaxed) & SEEN != 0
+    }
+
+    pub(crate) fn set_has_key_state(&mut self, has: bool) {
+        let word = self.access.get_mut();
+        *word = if has { *word | HAS_KEY_STATE } else { *word & !HAS_KEY_STATE };
+    }
+
+    #[inline]
+    pub(crate) fn has_key_state(&self) -> bool {
+        self.access.load(Relaxed) & HAS_KEY_STATE != 0
     }
 
     pub(crate) fn describe<V>(&self, value: V, clock: &Clock) -> Entry<V> {
@@ -152,7 +190,7 @@ impl Metadata {
             hits: self.hits(),
             idle: self.idle.span().map(Duration::from_micros),
             expires_at: clock.instant(self.deadline()),
-            stale: false,
+            stale: self.access.load(Relaxed) & STALE != 0,
         }
     }
 }
@@ -179,7 +217,7 @@ mod tests {
     use super::*;
 
     fn idle(limit: Duration) -> Limits {
-        let mut limits = Limits::NONE;
+        let mut limits = Limits::until(NEVER);
         limits.idle = IdleLimit::new(limit);
         limits
     }

@@ -1,14 +1,15 @@
 //! One shard's reminders to look at a key's deadline.
 //!
-//! Whatever has a deadline has a record under its hash, due no later than that deadline rounded
-//! up to a millisecond. Hits, later deadlines and removals leave records alone: one that falls
-//! due early is filed again, and those that are left over are compacted away. The one
-//! exception is a shard that has put its distant timers off: see `SideCell::unfiled_from`.
+//! Whatever has a deadline has a timer under its hash, due no later than that deadline rounded up
+//! to a millisecond. Hits, later deadlines and removals leave timers alone: one that falls due
+//! early is filed again. When left-over ones pile up, all are set aside, and those that are still
+//! needed come back a slice at a time. That is a compaction, and the shard is due until it ends.
 //!
-//! With one TTL, records arrive in order and go through a queue. The rest go through a heap.
+//! With one TTL, timers arrive in order and go through a queue. The rest go through a heap.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::mem::take;
 
 use foldhash::{HashSet, HashSetExt};
 
@@ -17,8 +18,10 @@ use crate::hash::KeyHash;
 
 /// How far behind the present a new base is put, since threads disagree a little on the time.
 const BASE_MARGIN_MS: u64 = 1 << 20;
-/// The base moves up after 25 days, so records always reach 25 days ahead.
+/// The base moves up after 25 days, so timers always reach 25 days ahead.
 const BASE_LIFE_MS: u64 = 1 << 31;
+/// Timers that a compaction checks under one hold of the shard's lock.
+const COMPACTION_SLICE: usize = 2_048;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Timer {
@@ -26,11 +29,17 @@ struct Timer {
     hash: KeyHash,
 }
 
+struct Compaction {
+    unchecked: Vec<Timer>,
+    kept: HashSet<KeyHash>,
+}
+
 #[derive(Default)]
 pub(crate) struct Timers {
     base_ms: u64,
     in_order: VecDeque<Timer>,
     out_of_order: BinaryHeap<Reverse<Timer>>,
+    compaction: Option<Box<Compaction>>,
 }
 
 impl Timers {
@@ -41,36 +50,23 @@ impl Timers {
             self.rebase(now_ms.saturating_sub(BASE_MARGIN_MS));
         }
         let ms_after_base = offset(deadline.div_ceil(MILLISECOND), self.base_ms);
-        let record = Timer { ms_after_base, hash };
-        if self.is_in_order(record) {
-            return self.append(record);
-        }
+        let is_later = |last: &Timer| last.ms_after_base > ms_after_base;
         // Moving the last one aside stops a single far deadline from blocking the queue.
-        self.out_of_order.extend(self.in_order.pop_back().map(Reverse));
-        if self.is_in_order(record) {
-            self.append(record);
-        } else {
-            self.out_of_order.push(Reverse(record));
+        if self.in_order.back().is_some_and(is_later) {
+            self.out_of_order.extend(self.in_order.pop_back().map(Reverse));
         }
-    }
-
-    #[inline]
-    fn is_in_order(&self, record: Timer) -> bool {
-        self.in_order.back().is_none_or(|last| last.ms_after_base <= record.ms_after_base)
-    }
-
-    #[inline]
-    fn append(&mut self, record: Timer) {
+        if self.in_order.back().is_some_and(is_later) {
+            return self.out_of_order.push(Reverse(Timer { ms_after_base, hash }));
+        }
         if self.in_order.len() == self.in_order.capacity() {
             self.in_order.reserve_exact(self.in_order.len() / 4 + 8);
         }
-        self.in_order.push_back(record);
+        self.in_order.push_back(Timer { ms_after_base, hash });
     }
 
     #[inline]
-    fn due(&self, record: Option<&Timer>) -> Tick {
-        record
-            .map_or(NEVER, |record| (self.base_ms + u64::from(record.ms_after_base)) * MILLISECOND)
+    fn due(&self, timer: Option<&Timer>) -> Tick {
+        timer.map_or(NEVER, |timer| (self.base_ms + u64::from(timer.ms_after_base)) * MILLISECOND)
     }
 
     #[inline]
@@ -82,9 +78,9 @@ impl Timers {
     #[inline]
     pub(crate) fn pop_due(&mut self, now: Tick) -> Option<KeyHash> {
         if self.due(self.in_order.front()) <= now {
-            self.in_order.pop_front().map(|record| record.hash)
+            self.in_order.pop_front().map(|timer| timer.hash)
         } else if self.next_due() <= now {
-            self.out_of_order.pop().map(|record| record.0.hash)
+            self.out_of_order.pop().map(|timer| timer.0.hash)
         } else {
             None
         }
@@ -93,8 +89,8 @@ impl Timers {
     /// The due hashes that came in order, which in a backlog is most of them.
     #[inline]
     pub(crate) fn queued_until(&self, now: Tick) -> impl Iterator<Item = KeyHash> {
-        let due = self.in_order.iter().take_while(move |record| self.due(Some(record)) <= now);
-        due.map(|record| record.hash)
+        let due = self.in_order.iter().take_while(move |timer| self.due(Some(timer)) <= now);
+        due.map(|timer| timer.hash)
     }
 
     #[inline]
@@ -102,23 +98,44 @@ impl Timers {
         self.in_order.len() + self.out_of_order.len()
     }
 
-    /// Whether there are too many records for `held` keys. Small shards get more slack, which
+    /// Whether there are too many timers for `held` keys. Small shards get more slack, which
     /// makes compaction rarer where its memory does not matter.
     #[inline]
     pub(crate) fn is_bloated(&self, held: usize) -> bool {
         self.len() > held + (held / 2).max((held * 4).min(2_048)) + 16
     }
 
-    /// Keeps the earliest record of each hash that is still `wanted`, if it is before `horizon`.
-    pub(crate) fn compact(&mut self, horizon: Tick, mut wanted: impl FnMut(KeyHash) -> bool) {
-        self.merge();
-        self.in_order
-            .truncate(self.in_order.partition_point(|record| self.due(Some(record)) < horizon));
-        let mut kept = HashSet::new();
-        self.in_order.retain(|record| wanted(record.hash) && kept.insert(record.hash));
+    #[inline]
+    pub(crate) fn is_compacting(&self) -> bool {
+        self.compaction.is_some()
     }
 
-    /// Gives back the memory of records that are gone.
+    /// Does one slice of a compaction. It leaves one timer for each hash that has a `deadline`.
+    #[cold]
+    pub(crate) fn compact(&mut self, held: usize, deadline: impl Fn(KeyHash) -> Tick) {
+        let mut compaction = self.compaction.take().unwrap_or_else(|| {
+            let heap = take(&mut self.out_of_order).into_iter().map(|timer| timer.0);
+            let unchecked = heap.chain(take(&mut self.in_order)).collect();
+            self.in_order.reserve_exact(held);
+            Box::new(Compaction { unchecked, kept: HashSet::with_capacity(held) })
+        });
+        let Compaction { unchecked, kept } = &mut *compaction;
+        // Latest first, so that each goes in front of those kept or filed before it.
+        for timer in unchecked.drain(unchecked.len().saturating_sub(COMPACTION_SLICE)..).rev() {
+            let (due, deadline) = (self.due(Some(&timer)), deadline(timer.hash));
+            if deadline == NEVER || due >= deadline + MILLISECOND || !kept.insert(timer.hash) {
+                continue;
+            }
+            match due <= self.due(self.in_order.front()) {
+                true => self.in_order.push_front(timer),
+                false => self.out_of_order.push(Reverse(timer)),
+            }
+        }
+        self.compaction = (!unchecked.is_empty()).then_some(compaction);
+    }
+
+    /// Gives back the memory of timers that are gone.
+    #[inline]
     pub(crate) fn shrink(&mut self) {
         if self.in_order.capacity() > self.in_order.len() * 4 + 8 {
             self.in_order.shrink_to(self.in_order.len() * 2);
@@ -128,27 +145,22 @@ impl Timers {
         }
     }
 
-    fn merge(&mut self) {
-        if !self.out_of_order.is_empty() {
-            let heap = std::mem::take(&mut self.out_of_order);
-            self.in_order.extend(heap.into_iter().map(|record| record.0));
-            self.in_order.make_contiguous().sort_unstable();
-        }
-    }
-
     #[cold]
     fn rebase(&mut self, base_ms: u64) {
-        self.merge();
-        for record in &mut self.in_order {
-            record.ms_after_base = offset(self.base_ms + u64::from(record.ms_after_base), base_ms);
+        let mut heap = take(&mut self.out_of_order).into_vec();
+        let unchecked = self.compaction.iter_mut().flat_map(|compaction| &mut compaction.unchecked);
+        for timer in
+            heap.iter_mut().map(|timer| &mut timer.0).chain(&mut self.in_order).chain(unchecked)
+        {
+            timer.ms_after_base = offset(self.base_ms + u64::from(timer.ms_after_base), base_ms);
         }
-        self.base_ms = base_ms;
+        (self.out_of_order, self.base_ms) = (heap.into(), base_ms);
     }
 
     #[cfg(test)]
     pub(crate) fn earliest(&self, hash: KeyHash) -> Tick {
-        let records = self.in_order.iter().chain(self.out_of_order.iter().map(|record| &record.0));
-        self.due(records.filter(|record| record.hash == hash).min())
+        let timers = self.in_order.iter().chain(self.out_of_order.iter().map(|timer| &timer.0));
+        self.due(timers.filter(|timer| timer.hash == hash).min())
     }
 }
 
@@ -201,7 +213,7 @@ mod tests {
         }
         (0..1_000).for_each(|_| timers.file(unwanted, 3 * DAY, 0));
         assert!(timers.is_bloated(100) && !timers.is_bloated(200));
-        timers.compact(5 * DAY, |hash| hash != unwanted);
+        timers.compact(100, |hash| if hash == twice { DAY } else { NEVER });
         timers.shrink();
         assert_eq!((timers.len(), timers.earliest(twice)), (1, DAY));
         assert!(timers.in_order.capacity() < 16);

@@ -1,31 +1,38 @@
 //! The loads that led to the running code, for finding cycles and nested loads.
 
 use std::any::Any;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock, Weak};
 
 use crate::Key;
-use crate::hash::KeyHash;
 
 tokio::task_local! {
     static CURRENT: Chain;
 }
 
-/// A table's address. A running load's `Weak` keeps it from being reused.
-pub(super) type TableId = usize;
+type TableId = usize;
 
 #[derive(Clone, Default)]
-pub(super) struct Chain(Option<Arc<Link>>);
+pub(super) struct Chain(Option<Arc<Step>>);
 
-struct Link {
+struct Step {
     table: TableId,
-    /// A `Vec<K>`.
-    keys: Arc<dyn Any + Send + Sync>,
-    /// Each key's hash and position, sorted.
-    index: Vec<(KeyHash, usize)>,
-    /// A load may end before the loads that it started.
-    running: AtomicBool,
+    /// Its `Keys<K>`, which are gone once it has ended. The loads that it started may outlive it.
+    keys: Weak<dyn Any + Send + Sync>,
     parent: Chain,
+}
+
+/// What one load is loading.
+pub(super) struct Keys<K> {
+    pub(super) list: Vec<K>,
+    /// Made when a nested load first asks.
+    set: OnceLock<HashSet<K>>,
+}
+
+impl<K> Keys<K> {
+    pub(super) fn new(list: Vec<K>) -> Arc<Self> {
+        Arc::new(Self { list, set: OnceLock::new() })
+    }
 }
 
 impl Chain {
@@ -33,53 +40,40 @@ impl Chain {
         CURRENT.try_with(Self::clone).unwrap_or_default()
     }
 
-    fn running_in(&self, table: TableId) -> impl Iterator<Item = &Link> {
-        std::iter::successors(self.0.as_deref(), |link| link.parent.0.as_deref())
-            .filter(move |link| link.table == table && link.running.load(SeqCst))
+    fn running_in(&self, table: TableId) -> impl Iterator<Item = Arc<dyn Any + Send + Sync>> {
+        let steps = std::iter::successors(self.0.as_deref(), |step| step.parent.0.as_deref());
+        steps.filter(move |step| step.table == table).filter_map(|step| step.keys.upgrade())
     }
 
     pub(super) fn includes(&self, table: TableId) -> bool {
         self.running_in(table).next().is_some()
     }
 
-    pub(super) fn is_loading<K: Key>(&self, table: TableId, hash: KeyHash, key: &K) -> bool {
-        self.running_in(table).any(|link| {
-            let first = link.index.partition_point(|(other, _)| *other < hash);
-            let mut alike = link.index[first..].iter().take_while(|(other, _)| *other == hash);
-            let keys = link.keys.downcast_ref::<Vec<K>>();
-            keys.is_some_and(|keys| alike.any(|(_, position)| keys[*position] == *key))
+    pub(super) fn is_loading<K: Key>(&self, table: TableId, key: &K) -> bool {
+        let mut loads = self.running_in(table).filter_map(|keys| keys.downcast::<Keys<K>>().ok());
+        loads.any(|keys| match &keys.list[..] {
+            [only] => only == key,
+            many => keys.set.get_or_init(|| many.iter().cloned().collect()).contains(key),
         })
     }
 
-    /// Runs `load` as the next link of this chain.
-    pub(super) async fn extend<K: Key, F: Future>(
+    /// Runs `load` as the next step of this chain.
+    pub(super) fn extend<K: Key, F: Future>(
         &self,
         table: TableId,
-        keys: Arc<Vec<K>>,
-        hashes: Vec<KeyHash>,
+        keys: &Arc<Keys<K>>,
         load: F,
-    ) -> F::Output {
-        let mut index: Vec<_> = hashes.into_iter().zip(0..).collect();
-        index.sort_unstable();
-        let link = Link { table, keys, index, running: true.into(), parent: self.clone() };
-        let running = Running(Arc::new(link));
-        CURRENT.scope(Self(Some(running.0.clone())), load).await
-    }
-}
-
-struct Running(Arc<Link>);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.running.store(false, SeqCst);
+    ) -> impl Future<Output = F::Output> + use<K, F> {
+        let step = Step { table, keys: Arc::downgrade(keys) as _, parent: self.clone() };
+        CURRENT.scope(Self(Some(Arc::new(step))), load)
     }
 }
 
 impl Drop for Chain {
     /// A loop, since recursion down a long chain would overflow the stack.
     fn drop(&mut self) {
-        while let Some(mut link) = self.0.take().and_then(Arc::into_inner) {
-            self.0 = link.parent.0.take();
+        while let Some(mut step) = self.0.take().and_then(Arc::into_inner) {
+            self.0 = step.parent.0.take();
         }
     }
 }
@@ -94,18 +88,17 @@ mod tests {
 
     /// Runs a load of `key`, and keeps its chain as a nested load that outlived it would.
     fn finished_load(parent: &Chain, key: u64) -> Chain {
-        let hash = KeyHash::fold(key);
         let load = async {
-            assert!(Chain::current().is_loading(TABLE, hash, &key));
+            assert!(Chain::current().is_loading(TABLE, &key));
             Chain::current()
         };
-        parent.extend(TABLE, Arc::new(vec![key]), vec![hash], load).now_or_never().unwrap()
+        parent.extend(TABLE, &Keys::new(vec![key]), load).now_or_never().unwrap()
     }
 
     #[test]
     fn a_load_that_has_ended_is_no_part_of_a_cycle() {
         let chain = finished_load(&Chain::default(), 7);
-        assert!(!chain.is_loading(TABLE, KeyHash::fold(7), &7u64));
+        assert!(!chain.is_loading(TABLE, &7u64));
         assert!(!chain.includes(TABLE));
     }
 

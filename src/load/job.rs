@@ -1,176 +1,188 @@
-//! The task that runs a load: its timeout, its turn, its span and its call of the loader.
+//! The tasks that answer claims: their timeout, their turn, their span and their call of a loader.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use futures::FutureExt;
+use futures::channel::mpsc::UnboundedSender;
+use tokio::runtime::Handle;
 use tokio::time::Instant;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
-use super::chain::{Chain, TableId};
-use super::loader::UserLoader;
-use super::ticket::{Answer, Keep, Ticket};
-use crate::clock::{self, NEVER, Tick};
+use super::chain::{Chain, Keys};
+use super::{Answer, Claim, UserLoader};
+use crate::engine::Engine;
+use crate::load_queue::{LoadQueue, Queued, Turn};
+use crate::pace::cooperate;
 use crate::stats::Counter;
-use crate::table::Core;
-use crate::{Error, ErrorKind, Key, Value};
+use crate::sync::AtomicU64;
+use crate::{Error, ErrorKind, Key, Value, clock};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     /// Callers wait for it.
     Miss,
     /// It renews an old entry, and runs although nobody waits.
-    Background,
+    Refresh,
 }
 
-/// Where a table's misses are answered from.
-pub(crate) trait Source<K: Key, V: Value> {
-    /// Sees to it that every ticket is redeemed.
-    fn start(&self, core: &Core<K, V>, tickets: Vec<Ticket<K, V>>, purpose: Purpose);
-}
-
-impl<K: Key, V: Value> Source<K, V> for UserLoader<K, V> {
-    fn start(&self, core: &Core<K, V>, mut tickets: Vec<Ticket<K, V>>, purpose: Purpose) {
-        if tickets.len() > self.keys_per_call() {
-            return tickets.drain(..).for_each(|ticket| self.start(core, vec![ticket], purpose));
-        }
-        let loader = self.clone();
-        Job::spawn(core, tickets, purpose, |job| async move {
-            for (position, answer) in job.load((0..job.tickets.len()).collect(), &loader).await {
-                let ticket = &job.tickets[position];
-                match answer {
-                    Ok(found) => _ = ticket.redeem(Ok(found), Keep::AS_USUAL),
-                    Err(error) => ticket.fail(error),
-                }
-            }
-        });
-    }
-}
-
+/// Claims that were staked together, and what their loads inherit from the caller. Its keys go by
+/// their position in `claims`.
 pub(crate) struct Job<K: Key, V: Value> {
-    pub(crate) tickets: Vec<Ticket<K, V>>,
+    pub(crate) claims: Vec<Claim<K, V>>,
     pub(crate) purpose: Purpose,
-    table: TableId,
-    name: Arc<str>,
+    engine: Weak<Engine<K, V>>,
+    table: Arc<str>,
+    runtime: Handle,
+    /// It points nowhere if there is no limit, or the load is nested and has its parent's turn.
+    queue: Weak<LoadQueue>,
     chain: Chain,
-    permits: Option<Arc<Semaphore>>,
-    /// When it times out, if it may have to queue.
-    deadline: Tick,
+    span: Span,
+    started: Instant,
+    timeout: Duration,
 }
 
 impl<K: Key, V: Value> Job<K, V> {
-    /// Runs `work` in a task of its own, which holds the table only weakly.
-    pub(crate) fn spawn<F>(
-        core: &Core<K, V>,
-        tickets: Vec<Ticket<K, V>>,
+    /// `None` with no claims, or with no runtime. Dropping the claims then tells their callers so.
+    pub(crate) fn new(
+        engine: &Engine<K, V>,
+        claims: Vec<Claim<K, V>>,
         purpose: Purpose,
-        work: impl FnOnce(Arc<Self>) -> F,
-    ) where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        // With no runtime, dropping the tickets tells the callers so.
-        let Some(runtime) = core.tasks.runtime() else { return };
-        let (table, name) = (core.id(), core.name.clone());
+    ) -> Option<Arc<Self>> {
+        claims.first()?;
         let chain = if purpose == Purpose::Miss { Chain::current() } else { Chain::default() };
-        let permits = core.load_permits.clone().filter(|_| !chain.includes(table));
-        let limit = core.loading.timeout;
-        let deadline =
-            permits.as_ref().map_or(NEVER, |_| clock::after(core.clock.now(), clock::span(limit)));
-        let job = Arc::new(Self { tickets, purpose, table, name, chain, permits, deadline });
-        let work = AssertUnwindSafe(work(job.clone())).catch_unwind();
-        let task = async move {
-            let error = match tokio::time::timeout(limit, work).await {
-                Ok(Ok(())) => return,
-                Ok(Err(panic)) => Error::from_panic(panic),
-                Err(_) => Error::new(ErrorKind::TimedOut, format!("the load took over {limit:?}")),
-            };
-            tracing::warn!(table = &*job.name, kind = ?error.kind(), "a load was cut short");
-            job.tickets.iter().for_each(|ticket| ticket.fail(error.clone()));
-        };
-        core.tasks.spawn(&runtime, task.in_current_span());
+        let queue = engine.load_queue.as_ref().filter(|_| !chain.includes(engine.id()));
+        Some(Arc::new(Self {
+            runtime: engine.tasks.runtime()?,
+            claims,
+            purpose,
+            engine: engine.weak.clone(),
+            table: engine.name.clone(),
+            queue: queue.map(Arc::downgrade).unwrap_or_default(),
+            chain,
+            span: Span::current(),
+            started: Instant::now(),
+            timeout: engine.loading.timeout,
+        }))
     }
 
-    /// Waits for a turn, and calls the loader once for the tickets at `positions`. Keys that all
-    /// callers gave up on while it waited are left out.
-    pub(crate) async fn load(
-        &self,
-        mut positions: Vec<usize>,
-        loader: &UserLoader<K, V>,
-    ) -> Vec<(usize, Answer<V>)> {
-        let _permit = self.turn(&mut positions).await;
-        if positions.is_empty() {
-            return Vec::new();
+    /// Runs `task` in the caller's span, for as long as the table lives.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        if let Some(engine) = self.engine.upgrade() {
+            engine.tasks.spawn(&self.runtime, task.instrument(self.span.clone()));
         }
-        let tickets = positions.iter().map(|position| &self.tickets[*position]);
-        let (keys, hashes): (Vec<_>, Vec<_>) =
-            tickets.map(|ticket| (ticket.key.clone(), ticket.hash)).unzip();
-        let (count, keys, started) = (keys.len() as u64, Arc::new(keys), Instant::now());
-        self.count(Counter::Loads, count);
+    }
 
-        let span = tracing::info_span!("load", table = &*self.name, keys = count);
-        let call = AssertUnwindSafe(loader.call(&keys)).catch_unwind().instrument(span);
-        let result = match self.chain.extend(self.table, keys.clone(), hashes, call).await {
-            Ok(result) => result.map_err(Error::from_loader),
-            Err(panic) => Err(Error::from_panic(panic)),
-        };
-        self.count(Counter::LoadMicros, clock::span(started.elapsed()).saturating_mul(count));
-        match result {
-            Ok(values) => positions.into_iter().zip(values.into_iter().map(Ok)).collect(),
-            Err(error) => {
-                // The error's text stays out, since it may quote a key.
-                tracing::warn!(table = &*self.name, kind = ?error.kind(), "a load failed");
-                positions.into_iter().map(|position| (position, Err(error.clone()))).collect()
+    /// Turns a panic in `work`, or the end of the job's time, into an error.
+    pub(crate) fn limit<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> impl Future<Output = Result<T, Error>> {
+        let left = self.timeout.saturating_sub(self.started.elapsed());
+        tokio::time::timeout(left, AssertUnwindSafe(work).catch_unwind()).map(|ended| match ended {
+            Ok(result) => result.map_err(Error::from_panic),
+            Err(_) => Err(self.timed_out()),
+        })
+    }
+
+    fn timed_out(&self) -> Error {
+        Error::new(ErrorKind::TimedOut, format!("the load took over {:?}", self.timeout))
+    }
+
+    /// Has `loader` answer the claims at `positions`, in as many calls as it needs. The answers
+    /// land, unless there is a `relay` to take them.
+    pub(crate) fn load(
+        self: &Arc<Self>,
+        positions: &[usize],
+        loader: &UserLoader<K, V>,
+        relay: Option<&Relay<V>>,
+    ) {
+        for positions in positions.chunks(loader.keys_per_call()).map(Vec::from) {
+            let (job, loader, relay) = (self.clone(), loader.clone(), relay.cloned());
+            let call = Box::new(Call { job, positions, loader, relay });
+            match self.queue.upgrade() {
+                Some(queue) => queue.enter(call),
+                None => call.start(None),
             }
         }
     }
 
-    fn core(&self) -> Option<Arc<Core<K, V>>> {
-        self.tickets.first()?.core.upgrade()
+    /// A queued key that all callers have left never loads.
+    fn gives_up(&self, position: usize) -> bool {
+        let claim = &self.claims[position];
+        self.purpose == Purpose::Miss
+            && claim.flight.queued_at.load(SeqCst) != 0
+            && claim.withdraw()
     }
 
     fn count(&self, counter: Counter, amount: u64) {
-        if let Some(core) = self.core() {
-            core.counters.add(counter, amount);
-        }
+        self.engine.upgrade().map(|engine| engine.counters.add(counter, amount));
+    }
+}
+
+/// Takes the loader's answer for the claim at each position.
+pub(crate) type Relay<V> = UnboundedSender<(usize, Answer<V>)>;
+
+/// One call of a loader.
+struct Call<K: Key, V: Value> {
+    job: Arc<Job<K, V>>,
+    positions: Vec<usize>,
+    loader: UserLoader<K, V>,
+    relay: Option<Relay<V>>,
+}
+
+impl<K: Key, V: Value> Queued for Call<K, V> {
+    fn places(&self) -> Vec<&AtomicU64> {
+        self.positions.iter().map(|at| &self.job.claims[*at].flight.queued_at).collect()
     }
 
-    async fn turn(&self, positions: &mut Vec<usize>) -> Option<SemaphorePermit<'_>> {
-        let permits = self.permits.as_ref()?;
-        if let Ok(permit) = permits.try_acquire() {
-            return Some(permit);
-        }
-        let mut queued: FuturesUnordered<_> =
-            positions.iter().map(|position| self.jumps_queue(&self.tickets[*position])).collect();
-        let need_not_wait = async { while queued.next().await == Some(false) {} };
-        let permit = tokio::select! {
-            biased;
-            permit = permits.acquire() => permit.ok(),
-            () = need_not_wait => None,
+    fn is_deserted(&self) -> bool {
+        // Callers leave a batch from the front, so this ends early until the last has.
+        self.positions.iter().rev().all(|position| self.job.gives_up(*position))
+    }
+
+    fn start(self: Box<Self>, turn: Option<Turn>) {
+        self.job.clone().spawn(self.run(turn));
+    }
+}
+
+impl<K: Key, V: Value> Call<K, V> {
+    async fn run(mut self: Box<Self>, turn: Option<Turn>) {
+        let job = self.job.clone();
+        self.positions.retain(|position| !job.gives_up(*position));
+        // Loads that time out together pass their turns down the queue. Each must then time out
+        // too, and not send one more query to a source that has stalled.
+        let mut result = match turn {
+            _ if self.positions.is_empty() => return,
+            Some(_) if job.started.elapsed() >= job.timeout => Err(job.timed_out()),
+            _ => job.limit(self.call()).await.and_then(|result| result),
         };
-        // Loads that time out together hand their permits down the queue. Each must then wait for
-        // its own timer, and not send one more query to a source that has stalled.
-        if self.core().is_some_and(|core| core.clock.now() >= self.deadline) {
-            drop(permit);
-            return std::future::pending().await;
+        drop(turn);
+        if let Err(error) = &result {
+            // The error's text stays out, since it may quote a key.
+            tracing::warn!(table = &*job.table, kind = ?error.kind(), "a load failed");
         }
-        positions.retain(|position| !self.gives_up(&self.tickets[*position]));
-        permit
-    }
-
-    /// Returns when a queued key must load at once, or has been given up.
-    async fn jumps_queue(&self, ticket: &Ticket<K, V>) -> bool {
-        while !self.gives_up(ticket) {
-            if ticket.flight.is_urgent() {
-                return true;
+        for (nth, &position) in self.positions.iter().enumerate() {
+            let answer = result.as_mut().map(|values| values[nth].take());
+            match (answer.map_err(|error| error.clone()), &self.relay) {
+                (answer, Some(relay)) => _ = relay.unbounded_send((position, answer)),
+                (Ok(found), None) => job.claims[position].land(Ok(found), None),
+                (Err(error), None) => job.claims[position].fail(error),
             }
-            ticket.flight.changed().await;
+            cooperate().await;
         }
-        false
     }
 
-    fn gives_up(&self, ticket: &Ticket<K, V>) -> bool {
-        self.purpose == Purpose::Miss && ticket.flight.is_deserted() && ticket.withdraw()
+    async fn call(&self) -> Result<Vec<Option<V>>, Error> {
+        let (job, count, started) = (&*self.job, self.positions.len() as u64, Instant::now());
+        let keys = Keys::new(self.positions.iter().map(|at| job.claims[*at].key.clone()).collect());
+        job.count(Counter::Loads, count);
+        let span = tracing::info_span!("load", table = &*job.table, keys = count);
+        let call = self.loader.call(&keys.list).instrument(span);
+        let result = job.chain.extend(job.engine.as_ptr().addr(), &keys, call).await;
+        job.count(Counter::LoadMicros, clock::span(started.elapsed()).saturating_mul(count));
+        result.map_err(Error::from_loader)
     }
 }

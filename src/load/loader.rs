@@ -73,12 +73,13 @@ pub(crate) enum UserLoader<K, V> {
 }
 
 impl<K: Key, V: Value> UserLoader<K, V> {
-    /// A loader for one call: it runs the future that `make` returns.
-    pub(crate) fn once<F>(make: Option<impl FnOnce() -> F>) -> Self
-    where
-        F: Future<Output = Result<Option<V>, BoxError>> + Send + 'static,
-    {
-        Self::Single(Arc::new(OnceLoader(Mutex::new(make.map(make_load)))))
+    /// A loader for one call: it runs `load`.
+    pub(crate) fn once(load: Option<Load<V>>) -> Self {
+        let load = Mutex::new(load);
+        Self::Single(Arc::new(FnLoader(move |_| {
+            let load = load.lock().take();
+            async { load.ok_or("a per-call load cannot run twice")?.await }
+        })))
     }
 
     /// How many keys one call takes.
@@ -101,25 +102,15 @@ impl<K: Key, V: Value> UserLoader<K, V> {
     }
 }
 
-pub(super) type Load<V> = BoxFuture<'static, Result<Option<V>, BoxError>>;
+pub(crate) type Load<V> = BoxFuture<'static, Result<Option<V>, BoxError>>;
 
 /// A panic in `make` becomes the load's failure, so that it reaches every caller.
-pub(super) fn make_load<V, F>(make: impl FnOnce() -> F) -> Load<V>
+pub(crate) fn make_load<V, F>(make: impl FnOnce() -> F) -> Load<V>
 where
     F: Future<Output = Result<Option<V>, BoxError>> + Send + 'static,
 {
     let made = catch_unwind(AssertUnwindSafe(make)).map_err(Error::from_panic);
     Box::pin(async { made?.await })
-}
-
-struct OnceLoader<V>(Mutex<Option<Load<V>>>);
-
-#[async_trait]
-impl<K: Key, V: Value> Loader<K, V> for OnceLoader<V> {
-    async fn load(&self, _: &K) -> Result<Option<V>, BoxError> {
-        let load = self.0.lock().take();
-        load.ok_or("a per-call load cannot run twice")?.await
-    }
 }
 
 pub(crate) struct FnLoader<F>(pub(crate) F);

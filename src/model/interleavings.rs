@@ -60,7 +60,7 @@ fn the_expirer_misses_no_wake_up() {
         let table = Table::new();
         race(&table, &[set_ever_earlier::<0>, set_ever_earlier::<2>], async {
             tokio::time::sleep(ms(5)).await;
-            assert_eq!((table.len(), table.core.audit()), (0, 0));
+            assert_eq!((table.len(), table.engine.audit()), (0, 0));
         });
     });
 }
@@ -84,7 +84,7 @@ fn no_load_undoes_an_invalidation() {
             tokio::time::sleep(ms(1)).await;
             let version = VERSION.with(|version| version.load(SeqCst));
             assert!(table.peek(&0).is_none_or(|entry| entry.value == version));
-            assert_eq!(table.core.audit(), 0);
+            assert_eq!(table.engine.audit(), 0);
         });
     });
 }
@@ -149,6 +149,6 @@ fn racing_writers_and_a_resize_leave_the_budget_exact() {
             |table| _ = (now(table.set(1, 3)), now(table.set(2, 2)), now(table.delete(&0))),
             |table| now(table.resize(4)),
         ];
-        race(&table, &threads, async { assert!(table.core.audit() == 0 && table.weight() <= 4) });
+        race(&table, &threads, async { assert!(table.engine.audit() == 0 && table.weight() <= 4) });
     });
 }

@@ -1,7 +1,7 @@
 //! Looks at every entry.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::{Entry, Key, Value};
 impl<K: Key, V: Value> Table<K, V> {
     /// Every live entry, in no order. [`Iter`] has an example.
     pub fn iter(&self) -> Iter<K, V> {
-        Iter { table: self.clone(), shards: 0..self.core.shard_count(), keys: Vec::new() }
+        Iter { table: self.clone(), shards: self.engine.shard_numbers(), keys: Vec::new() }
     }
 
     /// The `n` live entries with the most hits, most first.
@@ -26,28 +26,20 @@ impl<K: Key, V: Value> Table<K, V> {
     /// # });
     /// ```
     pub fn most_accessed(&self, n: usize) -> Vec<(K, Entry<V>)> {
-        let clock = &self.core.clock;
-        let mut best: Vec<(K, Entry<V>)> = Vec::new();
-        let mut weakest_first = BinaryHeap::new();
-        for item in &self.core.map {
-            let (meta, hits) = (&item.meta, item.meta.hits());
-            let place = match weakest_first.peek() {
-                _ if best.len() < n => best.len(),
-                Some(Reverse((weakest, place))) if hits > *weakest => *place,
-                _ => continue,
-            };
-            if !meta.is_live(clock.now_against(meta.deadline())) {
-                continue;
+        let (clock, mut best) = (&self.engine.clock, BTreeMap::new());
+        // The number keeps entries with equal hits apart.
+        for (number, item) in self.engine.map.iter().enumerate() {
+            let (meta, rank) = (&item.meta, (Reverse(item.meta.hits()), number));
+            if (best.len() < n || best.last_key_value().is_some_and(|(last, _)| rank < *last))
+                && meta.is_live(clock.now_against(meta.deadline()))
+            {
+                best.insert(rank, (item.key().clone(), meta.describe(item.value.clone(), clock)));
             }
-            best.push((item.key().clone(), item.entry(clock)));
             if best.len() > n {
-                best.swap_remove(place);
-                weakest_first.pop();
+                best.pop_last();
             }
-            weakest_first.push(Reverse((hits, place)));
         }
-        best.sort_by_key(|(_, entry)| Reverse(entry.hits));
-        best
+        best.into_values().collect()
     }
 }
 
@@ -82,7 +74,7 @@ impl<K: Key, V: Value> Iterator for Iter<K, V> {
                     return Some((key, entry));
                 }
             }
-            let copies = self.table.core.copy_shard(self.shards.next()?, |_| {});
+            let copies = self.table.engine.copy_shard(self.shards.next()?, |_| {});
             self.keys.extend(copies.into_iter().map(|(key, _)| key));
         }
     }

@@ -4,9 +4,14 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::time::Duration;
 
-use super::{Table, cooperate};
+use futures::TryFutureExt;
+
+use super::Table;
 use crate::clock::NEVER;
-use crate::{Entry, Key, Stats, Ttl, Value};
+use crate::engine::{Guarantee, Slot};
+use crate::load::{Closure, Reader, found};
+use crate::pace::cooperate;
+use crate::{BoxError, Entry, Error, Key, Stats, Ttl, Value};
 
 impl<K: Key, V: Value> Table<K, V> {
     /// The key's live value. It counts as a hit and restarts the entry's idle time.
@@ -27,7 +32,30 @@ impl<K: Key, V: Value> Table<K, V> {
         Q: Hash + Eq + Sync + ?Sized,
     {
         cooperate().await;
-        self.core.access(key, |slot, _| slot.value.clone())
+        self.engine.access(key, |slot, _| slot.value.clone())
+    }
+
+    /// The key's live value, or else the one that `load` gives, which is then stored. Callers
+    /// that miss together share one load, and the builder's loading settings apply.
+    ///
+    /// The load runs in its own task. Cancelling this call does not stop it, unless it is still
+    /// queued and has no other caller.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::<String, u32>::new();
+    /// assert_eq!(table.get_or_load("tide", || async { Ok(4) }).await?, 4);
+    /// assert_eq!(table.get_or_load("tide", || async { Ok(5) }).await?, 4);
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub async fn get_or_load<Q, F>(&self, key: &Q, load: impl FnOnce() -> F) -> Result<V, Error>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
+        F: Future<Output = Result<V, BoxError>> + Send + 'static,
+    {
+        let source = Closure { make: Some(|| load().map_ok(Some)), guarantee: Guarantee::Finds };
+        found(Reader::new(&self.engine, source).read(key, Slot::value).await)
     }
 
     /// A [`get`](Self::get) without the clone. It says whether the key is live.
@@ -48,7 +76,7 @@ impl<K: Key, V: Value> Table<K, V> {
         Q: Hash + Eq + Sync + ?Sized,
     {
         cooperate().await;
-        self.core.access(key, |_, _| ()).is_some()
+        self.engine.access(key, |_, _| ()).is_some()
     }
 
     /// The key's live entry, without counting an access. [`Entry`] has an example.
@@ -57,7 +85,7 @@ impl<K: Key, V: Value> Table<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + Sync + ?Sized,
     {
-        self.core.look(key, |slot, _| slot.entry(&self.core.clock))
+        self.engine.look(key, |slot, _| self.engine.describe(slot))
     }
 
     /// Whether the key is live, without counting an access.
@@ -70,7 +98,7 @@ impl<K: Key, V: Value> Table<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + Sync + ?Sized,
     {
-        self.core.look(key, |_, _| ()).is_some()
+        self.engine.look(key, |_, _| ()).is_some()
     }
 
     /// How long the key has left, or `None` if it is not live. [`Ttl`] has an example.
@@ -79,7 +107,7 @@ impl<K: Key, V: Value> Table<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + Sync + ?Sized,
     {
-        self.core.look(key, |slot, now| match slot.meta.deadline() {
+        self.engine.look(key, |slot, now| match slot.meta.deadline() {
             NEVER => Ttl::Never,
             deadline => Ttl::In(Duration::from_micros(deadline.saturating_sub(now))),
         })
@@ -96,7 +124,7 @@ impl<K: Key, V: Value> Table<K, V> {
     /// # });
     /// ```
     pub fn len(&self) -> usize {
-        self.core.counters.len()
+        self.engine.counters.len()
     }
 
     /// Whether [`len`](Self::len), which has an example, is zero.
@@ -106,11 +134,11 @@ impl<K: Key, V: Value> Table<K, V> {
 
     /// The entries' total weight. With no weigher it is [`len`](Self::len), which has an example.
     pub fn weight(&self) -> u64 {
-        self.core.weight()
+        self.engine.weight()
     }
 
     /// Its counters. [`Stats`] has an example.
     pub fn stats(&self) -> Stats {
-        self.core.counters.snapshot()
+        self.engine.counters.snapshot()
     }
 }

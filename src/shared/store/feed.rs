@@ -38,15 +38,14 @@ impl<'a> Notice<'a> {
 
 pub(crate) trait Follower: Send + Sync {
     fn noticed(&self, notice: &Notice<'_>);
-    /// No notice has been missed, and the feed may be relied on until then, or for ever.
-    fn proved(&self, until: Option<Instant>);
-    fn lost(&self);
+    fn proved(&self, proof: Proof);
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) enum Proof {
+pub(crate) enum Proof {
     #[default]
-    None,
+    Lost,
+    /// No notice has been missed, and the feed may be relied on until then, or for ever.
     Until(Option<Instant>),
 }
 
@@ -69,13 +68,13 @@ impl Feed {
         named.retain(|follower| follower.strong_count() > 0);
         named.push(follower.clone());
         drop(followers);
-        follower.upgrade().inspect(|follower| tell(&**follower, *proof));
+        follower.upgrade().inspect(|follower| follower.proved(*proof));
     }
 
     pub(super) fn set_proof(&self, new: Proof) {
         let mut proof = self.proof.lock();
         *proof = new;
-        self.followers_of(None).iter().for_each(|follower| tell(&**follower, new));
+        self.followers_of(None).iter().for_each(|follower| follower.proved(new));
     }
 
     /// A notice that does not decode could be about any key of any table.
@@ -88,18 +87,10 @@ impl Feed {
 
     fn followers_of(&self, table: Option<&str>) -> Vec<Arc<dyn Follower>> {
         let followers = self.followers.lock();
+        let live = |named: &Vec<Weak<_>>| Vec::from_iter(named.iter().filter_map(Weak::upgrade));
         match table {
-            Some(table) => {
-                followers.get(table).into_iter().flatten().filter_map(Weak::upgrade).collect()
-            }
-            None => followers.values().flatten().filter_map(Weak::upgrade).collect(),
+            Some(table) => followers.get(table).map(live).unwrap_or_default(),
+            None => followers.values().flat_map(live).collect(),
         }
-    }
-}
-
-fn tell(follower: &dyn Follower, proof: Proof) {
-    match proof {
-        Proof::Until(until) => follower.proved(until),
-        Proof::None => follower.lost(),
     }
 }

@@ -111,7 +111,7 @@ async fn reconnect(server: &dyn Server, link: &Link, limit: Duration) {
 async fn follow(server: &dyn Server, mut session: Session<'_>) {
     loop {
         let Err(error) = server.follow(&mut session).await;
-        session.link.feed.set_proof(Proof::None);
+        session.link.feed.set_proof(Proof::Lost);
         tracing::debug!(%error, "the invalidation feed broke");
         session.first.take().map(|first| first.send(Err(error)));
         sleep(RETRY_PAUSE).await;

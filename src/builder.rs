@@ -1,18 +1,14 @@
 //! A table's settings.
 
-#[cfg(feature = "shared")]
-mod shared;
-
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 
 use crate::clock;
+use crate::engine::Settings;
 use crate::load::{FnLoader, UserLoader};
-use crate::table::Settings;
 use crate::{BatchLoader, BoxError, Expiry, Key, Loader, LoadingTable, Table, Value};
 
 /// A broadcast channel allocates every slot up front.
@@ -39,9 +35,9 @@ const MAX_EVENT_BUFFER: usize = 1 << 20;
 /// ```
 #[must_use]
 pub struct Builder<K, V, L = NoLoader> {
-    settings: Settings<K, V>,
-    local_ttl: Duration,
-    loader: L,
+    pub(crate) settings: Settings<K, V>,
+    pub(crate) local_ttl: Duration,
+    pub(crate) loader: L,
 }
 
 /// The state of a [`Builder`] that builds a [`Table`].
@@ -49,7 +45,7 @@ pub struct Builder<K, V, L = NoLoader> {
 pub struct NoLoader(());
 
 /// The state of a [`Builder`] that builds a [`LoadingTable`].
-pub struct WithLoader<K, V>(UserLoader<K, V>);
+pub struct WithLoader<K, V>(pub(crate) UserLoader<K, V>);
 
 impl<K: Key, V: Value> Table<K, V> {
     /// Settings for a new table. [`Builder`] has an example.
@@ -72,7 +68,7 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     /// The expiry of entries that are given none. By default they never expire. [`Expiry`] has
     /// an example.
     pub fn expiry(mut self, default: impl Into<Expiry>) -> Self {
-        self.settings.expiry = default.into();
+        self.settings.rules.default = default.into();
         self
     }
 
@@ -91,7 +87,7 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     /// # });
     /// ```
     pub fn expiry_by(mut self, f: impl Fn(&K, &V) -> Expiry + Send + Sync + 'static) -> Self {
-        self.settings.expiry_by = Some(Box::new(f));
+        self.settings.rules.by = Some(Box::new(f));
         self
     }
 
@@ -99,7 +95,7 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     /// entries written together do not expire together. It is clamped to 0..=1, and NaN is 0.
     /// [`Builder`] has an example.
     pub fn jitter(mut self, fraction: f64) -> Self {
-        self.settings.jitter = if fraction.is_nan() { 0.0 } else { fraction.clamp(0.0, 1.0) };
+        self.settings.rules.jitter = if fraction.is_nan() { 0.0 } else { fraction.clamp(0.0, 1.0) };
         self
     }
 
@@ -107,7 +103,7 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     /// by default, at least 1, and at most the runtime's worker count. [`Builder`] has an
     /// example.
     pub fn expiry_workers(mut self, n: usize) -> Self {
-        self.settings.expiry_workers = Some(n.max(1));
+        self.settings.expiry_workers = n.max(1);
         self
     }
 
@@ -178,7 +174,7 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     /// load that another of this table's loads needs does not queue. By default there is no
     /// limit. [`load_timeout`](Self::load_timeout) has an example.
     pub fn max_concurrent_loads(mut self, n: usize) -> Self {
-        self.settings.max_concurrent_loads = Some(n.clamp(1, Semaphore::MAX_PERMITS));
+        self.settings.max_concurrent_loads = Some(n.max(1));
         self
     }
 
@@ -314,7 +310,7 @@ impl<K: Key, V: Value> Builder<K, V, WithLoader<K, V>> {
     }
 }
 
-fn build_table<K: Key, V: Value>(settings: Settings<K, V>) -> Table<K, V> {
+pub(crate) fn build_table<K: Key, V: Value>(settings: Settings<K, V>) -> Table<K, V> {
     let table = Table::with(settings);
     #[cfg(feature = "metrics")]
     crate::report::track(&table);

@@ -3,18 +3,10 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Builder, WithLoader, build_table};
-use crate::table::Settings;
-use crate::{Error, Key, SharedTable, Store, Table, Value, clock};
-
-impl<K: Key, V: Value, L> Builder<K, V, L> {
-    fn build_copies(self) -> (Table<K, V>, L) {
-        (
-            build_table(Settings { longest_life: clock::span(self.local_ttl), ..self.settings }),
-            self.loader,
-        )
-    }
-}
+use super::node::Node;
+use crate::builder::{Builder, WithLoader, build_table};
+use crate::load::UserLoader;
+use crate::{Error, Key, SharedTable, Store, Value, clock};
 
 impl<K, V> Builder<K, V>
 where
@@ -37,7 +29,7 @@ where
     /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
     /// ```
     pub async fn build_shared(self, store: &Store) -> Result<SharedTable<K, V>, Error> {
-        SharedTable::new(self.build_copies().0, store, None)
+        self.share(store, |_| None)
     }
 }
 
@@ -58,7 +50,18 @@ where
     /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
     /// ```
     pub async fn build_shared(self, store: &Store) -> Result<SharedTable<K, V>, Error> {
-        let (table, WithLoader(loader)) = self.build_copies();
-        SharedTable::new(table, store, Some(loader))
+        self.share(store, |WithLoader(loader)| Some(loader))
+    }
+}
+
+impl<K: Key + Serialize + DeserializeOwned, V: Value, L> Builder<K, V, L> {
+    fn share(
+        mut self,
+        store: &Store,
+        loader: fn(L) -> Option<UserLoader<K, V>>,
+    ) -> Result<SharedTable<K, V>, Error> {
+        self.settings.rules.longest_life = clock::span(self.local_ttl);
+        let table = build_table(self.settings);
+        Ok(SharedTable { node: Node::join(&table.engine, store, loader(self.loader))?, table })
     }
 }

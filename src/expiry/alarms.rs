@@ -6,9 +6,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::time::Instant;
 use tokio_util::time::{DelayQueue, delay_queue::Key};
 
-use super::backlog::Backlog;
 use crate::clock::{Clock, NEVER, Tick};
-use crate::expiry::Schedule;
 
 /// A `DelayQueue` panics or runs late on times about two years past its last firing. So no alarm
 /// is set further off than this, and no queue is used for longer.
@@ -22,19 +20,19 @@ pub(super) struct Alarms {
 }
 
 impl Alarms {
-    pub(super) fn new(schedule: &Schedule) -> Self {
-        let set = schedule.times().map(|_| None).collect();
-        Self { queue: DelayQueue::new(), built: Instant::now(), set }
+    pub(super) fn new() -> Self {
+        Self { queue: DelayQueue::new(), built: Instant::now(), set: Vec::new() }
     }
 
-    /// Makes the alarms match the schedule, for the shards that are not being worked on.
-    pub(super) fn follow(&mut self, schedule: &Schedule, backlog: &Backlog, clock: &Clock) {
+    /// Makes the alarms match the times at which the shards are due.
+    pub(super) fn follow(&mut self, times: impl ExactSizeIterator<Item = Tick>, clock: &Clock) {
         let now = Instant::now();
         if now - self.built > HORIZON {
-            *self = Self::new(schedule);
+            *self = Self::new();
         }
-        for (shard, (due, alarm)) in schedule.times().zip(&mut self.set).enumerate() {
-            if due == alarm.map_or(NEVER, |(armed, _)| armed) || backlog.holds(shard) {
+        self.set.resize(times.len(), None);
+        for (shard, (due, alarm)) in times.zip(&mut self.set).enumerate() {
+            if due == alarm.map_or(NEVER, |(armed, _)| armed) {
                 continue;
             }
             if let Some((_, key)) = alarm.take() {

@@ -4,19 +4,15 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use crate::Expiry;
-use crate::clock::{NEVER, SECOND, Tick};
-use crate::expiry::ExpiryBy;
+use crate::clock::{NEVER, Tick};
+use crate::expiry::Rules;
 
 pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u64 + Send + Sync>;
 
 pub(crate) struct Settings<K, V> {
     pub(crate) name: String,
-    pub(crate) expiry: Expiry,
-    pub(crate) expiry_by: Option<ExpiryBy<K, V>>,
-    pub(crate) jitter: f64,
-    pub(crate) longest_life: Tick,
-    pub(crate) expiry_workers: Option<usize>,
+    pub(crate) rules: Rules<K, V>,
+    pub(crate) expiry_workers: usize,
     pub(crate) event_buffer: usize,
     pub(crate) runtime: Option<Handle>,
     pub(crate) max: Option<u64>,
@@ -35,22 +31,12 @@ pub(crate) struct LoadSettings {
     pub(crate) refresh_after: Tick,
 }
 
-impl LoadSettings {
-    /// A failed refresh is not tried again for this long.
-    pub(crate) fn refresh_pause(&self) -> Tick {
-        self.error_backoff.max(SECOND)
-    }
-}
-
 impl<K, V> Default for Settings<K, V> {
     fn default() -> Self {
         Self {
             name: String::new(),
-            expiry: Expiry::NEVER,
-            expiry_by: None,
-            jitter: 0.0,
-            longest_life: NEVER,
-            expiry_workers: None,
+            rules: Rules::new(),
+            expiry_workers: 4,
             event_buffer: 1_024,
             runtime: None,
             max: None,

@@ -7,9 +7,8 @@ use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
-use super::loader::UserLoader;
-use super::lookup::Need;
-use crate::table::cooperate;
+use crate::engine::{Guarantee, Slot};
+use crate::load::{Closure, Reader, UserLoader};
 use crate::{BoxError, Entry, Error, Key, Table, Value, WeakTable};
 
 /// A [`Table`] that loads what it misses. Every call of `Table` works on it too, and those never
@@ -41,12 +40,12 @@ pub struct LoadingTable<K, V> {
 impl<K: Key, V: Value> LoadingTable<K, V> {
     pub(crate) fn new(table: Table<K, V>, loader: UserLoader<K, V>) -> Self {
         let loader = Arc::new(loader);
-        table.core.attached.get_or_init(|| loader.clone());
+        table.engine.attached.get_or_init(|| loader.clone());
         Self { table, loader }
     }
 
-    fn source(&self) -> UserLoader<K, V> {
-        UserLoader::clone(&self.loader)
+    fn reader(&self) -> Reader<'_, K, V, &UserLoader<K, V>> {
+        Reader::new(&self.engine, &self.loader)
     }
 
     /// The key's value, loaded if it is not live, or `None` if the loader finds none.
@@ -57,14 +56,7 @@ impl<K: Key, V: Value> LoadingTable<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        cooperate().await;
-        if let Some(value) =
-            self.core.hit(key, |slot, _| slot.value.clone(), Some(|| self.source()))
-        {
-            return Ok(Some(value));
-        }
-        let miss = Box::pin(self.core.miss(key.to_owned().into(), Need::ANSWER, || self.source()));
-        Ok(miss.await?.map(|entry| entry.value))
+        self.reader().read(key, Slot::value).await
     }
 
     /// A [`get`](Self::get) that gives the whole entry, and so shows whether it is stale.
@@ -74,14 +66,7 @@ impl<K: Key, V: Value> LoadingTable<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        cooperate().await;
-        let core = &*self.core;
-        if let Some(entry) =
-            core.hit(key, |slot, _| slot.entry(&core.clock), Some(|| self.source()))
-        {
-            return Ok(Some(entry));
-        }
-        Box::pin(core.miss(key.to_owned().into(), Need::ANSWER, || self.source())).await
+        self.reader().read(key, |slot| self.engine.describe(slot)).await
     }
 
     /// The values of the keys that exist. Those that are neither cached nor loading are loaded
@@ -93,9 +78,7 @@ impl<K: Key, V: Value> LoadingTable<K, V> {
         &self,
         keys: impl IntoIterator<Item = K>,
     ) -> Result<HashMap<K, V>, Error> {
-        let keys = keys.into_iter().collect();
-        cooperate().await;
-        self.core.read_many(keys, true, &*self.loader).await
+        self.reader().read_many(keys.into_iter().collect()).await
     }
 
     /// A [`get`](Self::get) that uses `load` in place of the loader, for a load that needs this
@@ -114,14 +97,8 @@ impl<K: Key, V: Value> LoadingTable<K, V> {
         Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
         F: Future<Output = Result<Option<V>, BoxError>> + Send + 'static,
     {
-        cooperate().await;
-        let mut load = Some(load);
-        let mut source = || UserLoader::once(load.take());
-        if let Some(value) = self.core.hit(key, |slot, _| slot.value.clone(), Some(&mut source)) {
-            return Ok(Some(value));
-        }
-        let miss = Box::pin(self.core.miss(key.to_owned().into(), Need::ANSWER, source));
-        Ok(miss.await?.map(|entry| entry.value))
+        let source = Closure { make: Some(load), guarantee: Guarantee::Loads };
+        Reader::new(&self.engine, source).read(key, Slot::value).await
     }
 
     /// Revokes any running load of the key and loads it now. The old value serves meanwhile, and
@@ -133,8 +110,7 @@ impl<K: Key, V: Value> LoadingTable<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let lookup = self.core.begin(key.to_owned().into(), Need::NEW_LOAD, || self.source());
-        Ok(lookup.outcome().await.fresh()?.map(|entry| entry.value))
+        self.reader().reload(key.to_owned().into()).await
     }
 }
 

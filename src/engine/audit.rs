@@ -1,0 +1,52 @@
+//! Recounts a quiet table's internals, and panics where they disagree.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::Engine;
+use crate::clock::{MILLISECOND, NEVER};
+use crate::eviction::Seat;
+use crate::{Key, Value};
+
+impl<K: Key, V: Value> Engine<K, V> {
+    /// Gives the number of claims.
+    pub(crate) fn audit(&self) -> usize {
+        let (mut len, mut claims, mut hidden_weight, mut seated) = (0, 0, 0, Vec::new());
+        for (number, shard) in self.shards.iter().enumerate() {
+            let (entries, side) = (self.copy_shard(number, |_| {}), shard.lock_side());
+            let mut timed = Vec::new();
+            for (key, slot) in entries {
+                assert_eq!((slot.hash, self.shard_of(slot.hash)), (self.hash(&key), number));
+                let has_state = side.states.iter().any(|state| state.key == key);
+                assert_eq!(slot.meta.has_key_state(), has_state);
+                len += 1;
+                timed.push((slot.hash, slot.meta.deadline()));
+                seated.push((slot.seat, slot.hash, self.weigh(&key, &slot.value)));
+            }
+            assert_eq!(shard.due.load(SeqCst), side.timers.next_due());
+            for state in &side.states {
+                assert!(state.flight.is_some() || state.deadline() != NEVER, "an empty state");
+                claims += usize::from(state.flight.is_some());
+                let weight = self.budget.get().map_or(0, |budget| budget.weight_of(state.seat));
+                hidden_weight += weight;
+                timed.push((state.hash, state.deadline()));
+                seated.push((state.seat, state.hash, weight));
+            }
+            assert!(side.timers.len() <= timed.len() * 5 + 128, "timers are piling up");
+            for (hash, deadline) in timed {
+                assert!(side.timers.earliest(hash) < deadline + MILLISECOND, "a timer is late");
+            }
+        }
+        assert_eq!((len, hidden_weight), (self.counters.len(), self.hidden_weight.load(Relaxed)));
+
+        let mut in_policy = Vec::new();
+        if let Some(budget) = self.budget.get() {
+            assert!(seated.iter().all(|(seat, _, weight)| (*seat == Seat::NONE) == (*weight == 0)));
+            in_policy = budget.audit();
+        }
+        seated.retain(|(seat, ..)| *seat != Seat::NONE);
+        seated.sort();
+        in_policy.sort();
+        assert_eq!(seated, in_policy);
+        claims
+    }
+}

@@ -1,0 +1,51 @@
+//! What a table knows of a key, apart from its live entry.
+
+use std::sync::Arc;
+
+use super::flight::Flight;
+use super::shard::Slot;
+use crate::Error;
+use crate::clock::{NEVER, Tick};
+use crate::eviction::Seat;
+use crate::hash::KeyHash;
+
+/// Only loading reads see it. Each part ends at its own time, and the state goes with the last.
+pub(crate) struct KeyState<K, V> {
+    pub(super) key: K,
+    pub(super) hash: KeyHash,
+    /// The one load that may store its answer. It has no outcome for as long as it is here.
+    pub(crate) flight: Option<Arc<Flight<V>>>,
+    /// The entry that expired.
+    pub(super) stale: Option<Box<(K, Slot<V>)>>,
+    pub(super) stale_until: Tick,
+    /// The last load gave no value: it found nothing, or it failed.
+    pub(crate) absence: Option<Result<(), Error>>,
+    pub(crate) absence_until: Tick,
+    /// No refresh starts before this. It is 0 unless refreshes are paused.
+    pub(crate) paused_until: Tick,
+    /// The stale entry's share of the budget, or else the absence's.
+    pub(super) seat: Seat,
+}
+
+impl<K, V> KeyState<K, V> {
+    pub(super) fn new(key: K, hash: KeyHash) -> Self {
+        let (flight, stale, stale_until, absence, absence_until, paused_until) = Default::default();
+        let seat = Seat::NONE;
+        Self { key, hash, flight, stale, stale_until, absence, absence_until, paused_until, seat }
+    }
+
+    pub(crate) fn stale(&self) -> Option<&Slot<V>> {
+        self.stale.as_ref().map(|stale| &stale.1)
+    }
+
+    /// The stale entry and the absence end now, and are dropped once the lock is released.
+    pub(super) fn forget(&mut self) {
+        (self.stale_until, self.absence_until) = (0, 0);
+    }
+
+    /// When its next part ends.
+    pub(super) fn deadline(&self) -> Tick {
+        let ends = [self.stale_until, self.absence_until, self.paused_until];
+        ends.into_iter().filter(|end| *end != 0).fold(NEVER, Tick::min)
+    }
+}

@@ -1,0 +1,25 @@
+//! The sync core of a table. Nothing here waits for a task.
+//!
+//! Lock order: a shard's entries, then its side data, then an outbox or an eviction lane. No
+//! thread holds two shards. Events are sent, values dropped and tasks woken after unlocking.
+
+#[cfg(test)]
+mod audit;
+mod bulk;
+mod effects;
+mod flight;
+mod key_state;
+mod settings;
+mod shard;
+mod state;
+#[cfg(test)]
+mod tests;
+mod writer;
+mod writes;
+
+pub(crate) use flight::{Failure, Flight, Guarantee, Outcome};
+pub(crate) use key_state::KeyState;
+pub(crate) use settings::Settings;
+pub(crate) use shard::Slot;
+pub(crate) use state::Engine;
+pub(crate) use writer::Writer;

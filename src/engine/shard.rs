@@ -1,0 +1,153 @@
+//! One shard: its entries, which live in the `DashMap`, and all that it keeps beside them.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use crossbeam_utils::Backoff;
+use dashmap::{RwLock, RwLockReadGuard, RwLockWriteGuard, SharedValue};
+use hashbrown::{HashTable, raw::RawTable};
+
+use super::key_state::KeyState;
+use crate::clock::{NEVER, Tick};
+use crate::events::Outbox;
+use crate::eviction::Seat;
+use crate::expiry::{Metadata, Timers};
+use crate::hash::{KeyHash, Query};
+use crate::sync::{AtomicU64, Mutex, MutexGuard};
+
+/// A writer tries for the lock this often, over a few microseconds, before it holds readers back.
+const WRITE_ATTEMPTS: usize = 7;
+/// A reader is held back no longer, since it may hold the very lock that the writer waits for.
+const READER_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) struct Slot<V> {
+    pub(crate) value: V,
+    pub(crate) meta: Metadata,
+    pub(super) hash: KeyHash,
+    pub(super) seat: Seat,
+}
+
+impl<V: Clone> Slot<V> {
+    pub(crate) fn new(hash: KeyHash, value: V, meta: Metadata) -> Self {
+        Self { value, meta, hash, seat: Seat::NONE }
+    }
+
+    pub(crate) fn value(&self) -> V {
+        self.value.clone()
+    }
+}
+
+pub(super) type Pair<K, V> = (K, SharedValue<Slot<V>>);
+pub(super) type Entries<K, V> = RawTable<Pair<K, V>>;
+
+type States<K, V> = HashTable<KeyState<K, V>>;
+
+/// The data that only writers use.
+pub(super) struct Side<K, V> {
+    pub(super) timers: Timers,
+    pub(super) states: States<K, V>,
+}
+
+/// The larger parts are made on first use, so that an empty table is small.
+pub(super) struct Shard<K, V> {
+    /// When the expirer must next look here. It changes only under the write lock.
+    pub(super) due: AtomicU64,
+    /// The write lock keeps its mutex uncontended.
+    pub(super) side: OnceLock<Box<Mutex<Side<K, V>>>>,
+    pub(super) outbox: OnceLock<Arc<Outbox<K, V>>>,
+    /// `DashMap` lets readers pass a waiting writer for ever. One that holds this stops them.
+    turnstile: parking_lot::Mutex<()>,
+    /// Calls of `retain` take turns, since an entry has one mark for having been seen.
+    pub(super) retain_turn: Mutex<()>,
+}
+
+impl<K, V> Shard<K, V> {
+    pub(super) fn new() -> Self {
+        let (side, outbox, turnstile, retain_turn) = Default::default();
+        Self { due: AtomicU64::new(NEVER), side, outbox, turnstile, retain_turn }
+    }
+
+    #[inline]
+    pub(super) fn read<'a, T>(&self, entries: &'a RwLock<T>) -> RwLockReadGuard<'a, T> {
+        #[cfg(test)]
+        crate::sync::explore::wait_while(|| entries.is_locked_exclusive());
+        if self.turnstile.is_locked() {
+            self.let_writer_pass();
+        }
+        entries.read()
+    }
+
+    #[cold]
+    fn let_writer_pass(&self) {
+        drop(self.turnstile.try_lock_for(READER_PATIENCE));
+    }
+
+    #[inline]
+    pub(super) fn write<'a, T>(&self, entries: &'a RwLock<T>) -> RwLockWriteGuard<'a, T> {
+        #[cfg(test)]
+        crate::sync::explore::wait_while(|| entries.is_locked());
+        entries.try_write().unwrap_or_else(|| self.wait_to_write(entries))
+    }
+
+    #[cold]
+    fn wait_to_write<'a, T>(&self, entries: &'a RwLock<T>) -> RwLockWriteGuard<'a, T> {
+        let backoff = Backoff::new();
+        for _ in 0..WRITE_ATTEMPTS {
+            backoff.spin();
+            if let Some(guard) = entries.try_write() {
+                return guard;
+            }
+        }
+        let _closed = self.turnstile.lock();
+        entries.write()
+    }
+
+    pub(super) fn lock_side(&self) -> MutexGuard<'_, Side<K, V>> {
+        let empty = || Side { timers: Timers::default(), states: HashTable::new() };
+        self.side.get_or_init(|| Box::new(Mutex::new(empty()))).lock()
+    }
+
+    pub(super) fn outbox(&self) -> &Arc<Outbox<K, V>> {
+        self.outbox.get_or_init(Outbox::new)
+    }
+}
+
+pub(super) fn is_key<K, V>(hash: KeyHash, key: impl Query<K>) -> impl Fn(&Pair<K, V>) -> bool {
+    move |(stored, slot)| slot.get().hash == hash && key.is(stored)
+}
+
+/// Growing a shard uses the stored hash, so no user code can interrupt it.
+pub(super) fn rehash<K, V>((_, slot): &Pair<K, V>) -> u64 {
+    slot.get().hash.wide()
+}
+
+/// Shows `visit` every slot with this hash.
+pub(super) fn each_with_hash<K, V>(
+    entries: &Entries<K, V>,
+    hash: KeyHash,
+    mut visit: impl FnMut(&Slot<V>),
+) {
+    entries.get(hash.wide(), |(_, slot)| {
+        if slot.get().hash == hash {
+            visit(slot.get());
+        }
+        false
+    });
+}
+
+/// The first deadline among the entries and key states under `hash`.
+#[inline]
+pub(super) fn first_deadline<K, V>(
+    entries: &Entries<K, V>,
+    states: &States<K, V>,
+    hash: KeyHash,
+) -> Tick {
+    let mut first = NEVER;
+    each_with_hash(entries, hash, |slot| first = first.min(slot.meta.deadline()));
+    states.find(hash.wide(), |state| {
+        first = first.min(if state.hash == hash { state.deadline() } else { NEVER });
+        false
+    });
+    first
+}

@@ -1,0 +1,193 @@
+//! What a table's handles share, and the reads that need no write lock.
+
+use std::hash::{BuildHasher, Hash};
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, LazyLock, OnceLock, Weak};
+
+use dashmap::{DashMap, RwLockReadGuard};
+use foldhash::fast::RandomState;
+
+use super::settings::{LoadSettings, Settings, Weigher};
+use super::shard::{Entries, Shard, Slot, is_key};
+use crate::clock::{Clock, NEVER, Tick};
+use crate::events::{Hub, Outbox};
+use crate::eviction::Budget;
+use crate::expiry::{Expirer, Limits, Rules};
+use crate::hash::{KeyHash, Query};
+use crate::load_queue::LoadQueue;
+use crate::stats::{Counter, Counters};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
+use crate::tasks::Tasks;
+use crate::{Entry, Expiry, Key, Value};
+
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+
+pub(crate) struct Engine<K, V> {
+    pub(crate) name: Arc<str>,
+    /// Searched shard by shard with our own hash, so its keyed methods would find nothing.
+    pub(crate) map: DashMap<K, Slot<V>, RandomState>,
+    pub(super) shards: Box<[Shard<K, V>]>,
+    pub(crate) clock: Clock,
+    pub(crate) counters: Counters,
+    pub(crate) rules: Rules<K, V>,
+    pub(super) expirer: Arc<Expirer>,
+    /// No later than the first shard is due, so that a writer can rule them all out at once.
+    pub(super) earliest_due: AtomicU64,
+    pub(crate) events: Arc<Hub<K, V>>,
+    pub(super) budget: OnceLock<Box<Budget>>,
+    pub(super) weigher: Option<Weigher<K, V>>,
+    /// The part of the budget that key states take, which `weight` must not show.
+    pub(super) hidden_weight: AtomicU64,
+    /// The table was built with no budget, and no `resize` has yet given all its entries seats.
+    pub(super) has_unseated: AtomicBool,
+    pub(super) resizes_running: AtomicUsize,
+    pub(crate) loading: LoadSettings,
+    pub(crate) load_queue: Option<Arc<LoadQueue>>,
+    /// What a higher layer keeps for as long as any handle lives, plain ones included.
+    pub(crate) attached: OnceLock<Arc<dyn Send + Sync>>,
+    pub(crate) tasks: Tasks,
+    pub(crate) weak: Weak<Self>,
+}
+
+impl<K: Key, V: Value> Engine<K, V> {
+    pub(crate) fn new(settings: Settings<K, V>) -> Arc<Self> {
+        // Enough that threads rarely meet, and that growing one shard is a short pause.
+        let shards = (*CORES * 16).next_power_of_two().clamp(128, 1_024);
+        #[cfg(test)]
+        let shards = if crate::sync::explore::is_exploring() { 2 } else { shards };
+        let Settings { rules, max, weigher, .. } = settings;
+        let name = Arc::<str>::from(settings.name);
+        let clock = Clock::new();
+        let budget = max.map(|max| Box::new(Budget::new(max, weigher.is_some())));
+        tracing::debug!(table = &*name, max, "table built");
+        Arc::new_cyclic(|weak| Self {
+            map: DashMap::with_hasher_and_shard_amount(RandomState::default(), shards),
+            shards: (0..shards).map(|_| Shard::new()).collect(),
+            counters: Counters::new(*CORES),
+            rules: rules.prepared(&clock),
+            clock,
+            expirer: Expirer::new(name.clone(), clock, settings.expiry_workers),
+            earliest_due: AtomicU64::new(NEVER),
+            events: Hub::new(name.clone(), settings.event_buffer),
+            budget: budget.map_or_else(OnceLock::new, OnceLock::from),
+            weigher,
+            hidden_weight: AtomicU64::new(0),
+            has_unseated: AtomicBool::new(max.is_none()),
+            resizes_running: AtomicUsize::new(0),
+            loading: settings.loading,
+            load_queue: settings.max_concurrent_loads.map(LoadQueue::new),
+            attached: OnceLock::new(),
+            tasks: Tasks::new(settings.runtime),
+            weak: weak.clone(),
+            name,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn hash(&self, key: impl Hash) -> KeyHash {
+        KeyHash::fold(self.map.hasher().hash_one(key))
+    }
+
+    #[inline]
+    pub(super) fn shard_of(&self, hash: KeyHash) -> usize {
+        self.map.determine_shard(hash.wide() as usize)
+    }
+
+    /// Its address, which a load's `Weak` keeps from being reused.
+    pub(crate) fn id(&self) -> usize {
+        self.weak.as_ptr().addr()
+    }
+
+    pub(crate) fn shard_numbers(&self) -> Range<usize> {
+        0..self.shards.len()
+    }
+
+    #[inline]
+    pub(super) fn read_shard(&self, shard: usize) -> RwLockReadGuard<'_, Entries<K, V>> {
+        self.shards[shard].read(&self.map.shards()[shard])
+    }
+
+    pub(crate) fn outbox_of(&self, hash: KeyHash) -> &Arc<Outbox<K, V>> {
+        self.shards[self.shard_of(hash)].outbox()
+    }
+
+    pub(crate) fn outboxes(&self) -> impl Iterator<Item = &Arc<Outbox<K, V>>> {
+        self.shards.iter().filter_map(|shard| shard.outbox.get())
+    }
+
+    #[inline]
+    pub(crate) fn limits(&self, expiry: Expiry, key: &K, value: &V) -> Limits {
+        self.rules.limits(expiry, key, value, &self.clock)
+    }
+
+    pub(crate) fn weigh(&self, key: &K, value: &V) -> u64 {
+        self.weigher.as_ref().map_or(1, |weigher| weigher(key, value))
+    }
+
+    pub(crate) fn weight(&self) -> u64 {
+        match self.budget.get().filter(|_| self.weigher.is_some()) {
+            Some(budget) => budget.total().saturating_sub(self.hidden_weight.load(Relaxed)),
+            None => self.counters.len() as u64,
+        }
+    }
+
+    pub(crate) fn describe(&self, slot: &Slot<V>) -> Entry<V> {
+        slot.meta.describe(slot.value.clone(), &self.clock)
+    }
+
+    /// Reads a live entry, and counts a hit or a miss.
+    #[inline]
+    pub(crate) fn access<R>(
+        &self,
+        key: impl Query<K>,
+        read: impl FnOnce(&Slot<V>, Tick) -> R,
+    ) -> Option<R> {
+        let hash = self.hash(key);
+        let entries = self.read_shard(self.shard_of(hash));
+        if let Some((_, slot)) = entries.get(hash.wide(), is_key(hash, key)) {
+            let slot = slot.get();
+            let now = self.clock.now_against(slot.meta.deadline());
+            if slot.meta.is_live(now) {
+                // The policy counts only to three, so it can miss most hits on a hot entry too.
+                if slot.meta.hit(now, self.counters.add(Counter::Hits, 1))
+                    && let Some(budget) = self.budget.get()
+                {
+                    budget.touch(slot.seat);
+                }
+                return Some(read(slot, now));
+            }
+            drop(entries);
+            self.reap_hash(hash);
+        }
+        self.counters.add(Counter::Misses, 1);
+        None
+    }
+
+    /// Reads a live entry, and changes nothing.
+    pub(crate) fn look<R>(
+        &self,
+        key: impl Query<K>,
+        read: impl FnOnce(&Slot<V>, Tick) -> R,
+    ) -> Option<R> {
+        let hash = self.hash(key);
+        let entries = self.read_shard(self.shard_of(hash));
+        let slot = entries.get(hash.wide(), is_key(hash, key))?.1.get();
+        let now = self.clock.now();
+        slot.meta.is_live(now).then(|| read(slot, now))
+    }
+
+    #[inline]
+    pub(crate) fn is_old(&self, slot: &Slot<V>, now: Tick) -> bool {
+        slot.meta.created() + self.loading.refresh_after <= now
+    }
+
+    /// Whether a hit should try to start a refresh. A key state means that one is running or
+    /// paused, and a pause that has ended makes its shard due.
+    #[inline]
+    pub(crate) fn wants_refresh(&self, slot: &Slot<V>, now: Tick) -> bool {
+        let is_shard_due = || self.shards[self.shard_of(slot.hash)].due.load(SeqCst) <= now;
+        self.is_old(slot, now) && (!slot.meta.has_key_state() || is_shard_due())
+    }
+}

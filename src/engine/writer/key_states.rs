@@ -1,0 +1,208 @@
+//! A writer's work on key states.
+//!
+//! A state is taken out, changed, and put back by `put_state`, which alone keeps its timer, its
+//! share of `hidden_weight` and its entry's flag in step. No user code runs while it is out.
+
+use std::hash::Hasher;
+use std::mem::take;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Writer;
+use crate::clock::{self, NEVER, Tick};
+use crate::contain::contain;
+use crate::engine::key_state::KeyState;
+use crate::engine::shard::{Slot, is_key};
+use crate::eviction::Seat;
+use crate::hash::{ByteCount, KeyHash, Query};
+use crate::{Error, Key, Value};
+
+/// A weighted budget has room for this many absences, in case its unit is not the byte.
+const LEAST_ABSENCES: u64 = 1_024;
+/// What a key state's timer and seat take.
+const BOOKKEEPING_BYTES: usize = 48;
+
+type Edit<K, V> = fn(&mut KeyState<K, V>);
+
+impl<K: Key, V: Value> Writer<'_, K, V> {
+    /// The key's state, with the parts that have ended gone.
+    pub(crate) fn state(&mut self, hash: KeyHash, key: &K) -> Option<&KeyState<K, V>> {
+        self.reap_states(hash);
+        let budget = self.effects.engine.budget.get();
+        let state = self.side_if_any()?.states.find(hash.wide(), |state| state.key == *key)?;
+        budget.inspect(|budget| budget.touch(state.seat));
+        Some(state)
+    }
+
+    #[inline]
+    pub(super) fn reap_states(&mut self, hash: KeyHash) {
+        let now = self.now;
+        self.edit_states(hash, |state| state.deadline() <= now, |_| {});
+    }
+
+    /// Changes the key's state, which is made if there is none.
+    pub(crate) fn edit_state(
+        &mut self,
+        hash: KeyHash,
+        key: &K,
+        edit: impl FnOnce(&mut Self, &mut KeyState<K, V>),
+    ) {
+        let state = self.take_state(hash, |state| state.key == *key);
+        let mut state = state.unwrap_or_else(|| KeyState::new(key.clone(), hash));
+        edit(self, &mut state);
+        self.put_state(state);
+    }
+
+    /// Changes the states under `hash` that are `wanted`, in a way that stops them being so, and
+    /// says whether there were any.
+    #[inline]
+    pub(crate) fn edit_states(
+        &mut self,
+        hash: KeyHash,
+        wanted: impl Fn(&KeyState<K, V>) -> bool,
+        edit: Edit<K, V>,
+    ) -> bool {
+        let mut found = false;
+        while let Some(mut state) = self.take_state(hash, &wanted) {
+            edit(&mut state);
+            self.put_state(state);
+            found = true;
+        }
+        found
+    }
+
+    pub(crate) fn edit_all_states(&mut self, edit: Edit<K, V>) {
+        for mut state in self.side_if_any().map(|side| take(&mut side.states)).unwrap_or_default() {
+            self.hide(state.seat, u64::wrapping_neg);
+            edit(&mut state);
+            self.put_state(state);
+        }
+    }
+
+    /// What every write does to its key: no running load may store its answer, and no earlier one
+    /// still answers. It says whether the key is live.
+    #[inline]
+    pub(crate) fn revoke(&mut self, hash: KeyHash, key: impl Query<K>) -> bool {
+        // First, since a due entry leaves a stale value behind.
+        let entry_has_state = self.live(hash, key).map(|(_, slot)| slot.meta.has_key_state());
+        if entry_has_state != Some(false)
+            && let Some(mut state) = self.take_state(hash, |state| key.is(&state.key))
+        {
+            state.forget();
+            // A pause that belongs to no entry stays: see `Claim::for_refresh`.
+            let paused_until = if entry_has_state.is_none() { state.paused_until } else { 0 };
+            self.put_state(KeyState { flight: None, paused_until, ..state });
+        }
+        entry_has_state.is_some()
+    }
+
+    pub(in crate::engine) fn revoke_all(&mut self) {
+        self.edit_all_states(|state| {
+            state.forget();
+            (state.flight, state.paused_until) = (None, 0);
+        })
+    }
+
+    /// A pause in refreshing goes with its entry.
+    #[cold]
+    pub(crate) fn end_pause(&mut self, hash: KeyHash) {
+        self.edit_states(hash, |state| state.paused_until != 0, |state| state.paused_until = 0);
+    }
+
+    /// Has loading reads of a key that is not live answered with `absence`.
+    pub(crate) fn remember(
+        &mut self,
+        hash: KeyHash,
+        key: &K,
+        absence: Result<(), Error>,
+        until: Tick,
+    ) {
+        if until <= self.now {
+            return;
+        }
+        let weight = self.weigh_absence(key, absence.as_ref().err());
+        self.edit_state(hash, key, |writer, state| {
+            // Beside a stale value it weighs nothing, so as not to evict what it protects.
+            let fits =
+                state.stale.is_some() || writer.effects.reseat(&mut state.seat, hash, weight);
+            writer.effects.drop_part_later(state.absence.replace(absence));
+            state.absence_until = if fits { until } else { 0 };
+        });
+    }
+
+    /// No weigher can weigh it, so in a weighted table it counts for the bytes that it takes.
+    fn weigh_absence(&self, key: &K, error: Option<&Error>) -> u64 {
+        let engine = self.effects.engine;
+        let budget = engine.budget.get().filter(|_| engine.weigher.is_some());
+        // A hash table has up to two buckets for each item.
+        let own = 2 * size_of::<KeyState<K, V>>() + BOOKKEEPING_BYTES;
+        let mut bytes = ByteCount(own + error.map_or(0, Error::bytes));
+        key.hash(&mut bytes);
+        budget.map_or(1, |budget| bytes.finish().min(budget.max() / LEAST_ABSENCES).max(1))
+    }
+
+    /// Hands an expired entry's seat to a stale copy of it.
+    #[cold]
+    pub(super) fn keep_stale(&mut self, key: &K, slot: &mut Slot<V>) {
+        let (engine, hash) = (self.effects.engine, slot.hash);
+        let until = clock::after(slot.meta.deadline().min(self.now), engine.loading.stale_if_error);
+        contain(&engine.name, || {
+            let stale = Box::new((key.clone(), slot.clone()));
+            stale.1.meta.mark_stale();
+            self.edit_state(hash, key, |_, state| {
+                let seat = std::mem::replace(&mut slot.seat, Seat::NONE);
+                let seat =
+                    engine.budget.get().map_or(Some(seat), |budget| budget.demote(seat, hash));
+                (state.seat, state.stale_until) =
+                    seat.map_or((Seat::NONE, 0), |seat| (seat, until));
+                state.stale = Some(stale);
+            });
+        });
+    }
+
+    #[inline]
+    fn take_state(
+        &mut self,
+        hash: KeyHash,
+        wanted: impl Fn(&KeyState<K, V>) -> bool,
+    ) -> Option<KeyState<K, V>> {
+        let states = &mut self.side_if_any()?.states;
+        let found = states.find_entry(hash.wide(), |state| state.hash == hash && wanted(state));
+        let (state, _) = found.ok()?.remove();
+        self.hide(state.seat, u64::wrapping_neg);
+        Some(state)
+    }
+
+    fn put_state(&mut self, mut state: KeyState<K, V>) {
+        for end in [&mut state.stale_until, &mut state.absence_until, &mut state.paused_until] {
+            *end = if *end <= self.now { 0 } else { *end };
+        }
+        self.effects.drop_part_later(state.stale.take_if(|_| state.stale_until == 0));
+        self.effects.drop_part_later(state.absence.take_if(|_| state.absence_until == 0));
+        let has_answers = state.stale.is_some() || state.absence.is_some();
+        if !has_answers {
+            self.effects.unseat(&mut state.seat);
+        }
+        self.hide(state.seat, |weight| weight);
+        let (hash, deadline) = (state.hash, state.deadline());
+        let is_needed = has_answers || state.flight.is_some() || state.paused_until != 0;
+        contain(&self.effects.engine.name, || {
+            let entry = self.entries.get_mut(hash.wide(), is_key(hash, &state.key));
+            entry.map(|(_, slot)| slot.get_mut().meta.set_has_key_state(is_needed))
+        });
+        if !is_needed {
+            return self.effects.drop_later(Some(state.key), None);
+        }
+        self.side().states.insert_unique(hash.wide(), state, |state| state.hash.wide());
+        if deadline != NEVER {
+            self.file_timer(hash, deadline);
+        }
+    }
+
+    /// Adds a seat's weight to `hidden_weight`, or with `wrapping_neg` takes it away.
+    fn hide(&self, seat: Seat, sign: fn(u64) -> u64) {
+        let engine = self.effects.engine;
+        if let Some(budget) = engine.budget.get().filter(|_| seat != Seat::NONE) {
+            engine.hidden_weight.fetch_add(sign(budget.weight_of(seat)), Relaxed);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Writes to one key.
+
+use super::{Engine, Slot, Writer};
+use crate::expiry::{Limits, Metadata};
+use crate::hash::Query;
+use crate::{Entry, Expiry, Key, Value};
+
+impl<K: Key, V: Value> Engine<K, V> {
+    #[inline]
+    pub(crate) fn set(&self, key: K, value: V, expiry: Expiry) -> Option<V> {
+        let (hash, weight) = (self.hash(&key), self.weigh(&key, &value));
+        let limits = self.limits(expiry, &key, &value);
+        let mut slot;
+        let mut writer = self.write_with_room(hash, Some(weight));
+        slot = Slot::new(hash, value, Metadata::new(writer.now, limits));
+        if writer.overwrite(&key, &mut slot, weight) {
+            return Some(slot.value);
+        }
+        writer.put(key, slot, weight)
+    }
+
+    pub(crate) fn set_if_absent(&self, key: K, value: V, expiry: Expiry) -> bool {
+        let (hash, limits) = (self.hash(&key), self.limits(expiry, &key, &value));
+        self.set_if(key, value, limits, |writer, key| writer.live(hash, key).is_none())
+    }
+
+    /// Stores an entry if `is_allowed` says so under the lock, and says whether it did.
+    pub(crate) fn set_if(
+        &self,
+        key: K,
+        value: V,
+        limits: Limits,
+        is_allowed: impl FnOnce(&mut Writer<'_, K, V>, &K) -> bool,
+    ) -> bool {
+        let (hash, weight) = (self.hash(&key), self.weigh(&key, &value));
+        let mut writer = self.write_with_room(hash, Some(weight));
+        if !is_allowed(&mut writer, &key) {
+            return false;
+        }
+        let meta = Metadata::new(writer.now, limits);
+        writer.put(key, Slot::new(hash, value, meta), weight);
+        true
+    }
+
+    pub(crate) fn update(&self, key: impl Query<K>, f: impl FnOnce(&V) -> V) -> Option<V> {
+        let hash = self.hash(key);
+        let (mut new, result);
+        let mut writer = self.write_with_room(hash, None);
+        let now = writer.now;
+        let Some((stored, old)) = writer.live(hash, key) else {
+            writer.revoke(hash, key);
+            return None;
+        };
+        new = Slot::new(hash, f(&old.value), old.meta.updated(now));
+        let weight = self.weigh(stored, &new.value);
+        result = new.value.clone();
+        writer.revoke(hash, key);
+        writer.replace(key, &mut new, weight);
+        Some(result)
+    }
+
+    pub(crate) fn upsert(
+        &self,
+        key: K,
+        if_new: Expiry,
+        f: impl FnOnce(Option<&V>) -> V,
+    ) -> Entry<V> {
+        let hash = self.hash(&key);
+        let (value, entry);
+        let mut writer = self.write_with_room(hash, None);
+        let now = writer.now;
+        let old = writer.live(hash, &key).map(|(_, slot)| slot);
+        value = f(old.map(|slot| &slot.value));
+        let meta = match old {
+            Some(old) => old.meta.updated(now),
+            None => Metadata::new(now, self.limits(if_new, &key, &value)),
+        };
+        let weight = self.weigh(&key, &value);
+        entry = meta.describe(value.clone(), &self.clock);
+        writer.put(key, Slot::new(hash, value, meta), weight);
+        entry
+    }
+
+    pub(crate) fn expire(&self, key: impl Query<K>, expiry: Expiry) -> bool {
+        let hash = self.hash(key);
+        let mut writer = self.write(hash);
+        let (now, live) = (writer.now, writer.live(hash, key));
+        let meta =
+            live.map(|(key, old)| old.meta.retimed(now, self.limits(expiry, key, &old.value)));
+        writer.revoke(hash, key);
+        meta.map(|meta| writer.retime(hash, key, meta)).is_some()
+    }
+
+    pub(crate) fn delete_if(&self, key: impl Query<K>, f: impl FnOnce(&V) -> bool) -> Option<V> {
+        let hash = self.hash(key);
+        let mut writer = self.write(hash);
+        if writer.live(hash, key).is_some_and(|(_, slot)| !f(&slot.value)) {
+            return None;
+        }
+        writer.delete(hash, key)
+    }
+}

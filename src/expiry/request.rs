@@ -1,0 +1,94 @@
+//! The expiry that a user asks for.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// When an entry expires: at a fixed deadline, after going unused, or whichever comes first.
+///
+/// A `Duration` converts to [`Expiry::ttl`]. **Zero means already expired**, not forever. A
+/// duration too large to represent, such as `Duration::MAX`, means never.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+/// use ebbcache::{Expiry, Table};
+/// use std::time::Duration;
+/// let (minute, hour) = (Duration::from_secs(60), Duration::from_secs(3600));
+/// let table = Table::builder().expiry(hour).build();
+/// table.set_with("kept", 0, Expiry::NEVER).await;
+/// table.set_with("usual", 0, Expiry::DEFAULT).await;
+/// table.set_with("fixed", 0, Expiry::ttl(minute)).await;
+/// table.set_with("unused", 0, Expiry::idle(minute)).await;
+/// table.set_with("both", 0, Expiry::ttl(hour).and_idle(minute)).await;
+/// table.set_with("dated", 0, Expiry::at(tokio::time::Instant::now() + minute)).await;
+///
+/// tokio::time::sleep(minute).await;
+/// let mut left: Vec<_> = table.iter().map(|(key, _)| key).collect();
+/// left.sort();
+/// assert_eq!(left, ["kept", "usual"]);
+/// # }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Expiry {
+    pub(crate) fixed: Fixed,
+    pub(crate) idle: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fixed {
+    TablesChoice,
+    Never,
+    After(Duration),
+    At(Instant),
+}
+
+impl Expiry {
+    /// No deadline and no idle limit, whatever the table's settings.
+    pub const NEVER: Self = Self { fixed: Fixed::Never, idle: None };
+
+    /// Whatever the table would choose.
+    pub const DEFAULT: Self = Self { fixed: Fixed::TablesChoice, idle: None };
+
+    /// Expires `d` after this write.
+    pub const fn ttl(d: Duration) -> Self {
+        Self { fixed: Fixed::After(d), idle: None }
+    }
+
+    /// Expires `d` after the last access.
+    pub const fn idle(d: Duration) -> Self {
+        Self::NEVER.and_idle(d)
+    }
+
+    /// Expires at `deadline`.
+    pub fn at(deadline: Instant) -> Self {
+        Self { fixed: Fixed::At(deadline), idle: None }
+    }
+
+    /// Also expires `d` after the last access, if that comes first.
+    #[must_use]
+    pub const fn and_idle(self, d: Duration) -> Self {
+        Self { fixed: self.fixed, idle: Some(d) }
+    }
+
+    /// Fills in what this one leaves to the table.
+    pub(super) fn or(self, fallback: Self) -> Self {
+        match self.fixed {
+            Fixed::TablesChoice => {
+                Self { fixed: fallback.fixed, idle: self.idle.or(fallback.idle) }
+            }
+            _ => self,
+        }
+    }
+}
+
+impl Default for Expiry {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}
+
+impl From<Duration> for Expiry {
+    fn from(ttl: Duration) -> Self {
+        Self::ttl(ttl)
+    }
+}

@@ -1,0 +1,197 @@
+//! A claim on a key, and how its answer reaches the table and the waiting callers.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+
+use crate::clock::{self, NEVER, SECOND, Tick};
+use crate::engine::{Engine, Failure, Flight, Guarantee, KeyState, Outcome, Slot, Writer};
+use crate::expiry::{Limits, Metadata};
+use crate::hash::KeyHash;
+use crate::stats::Counter;
+use crate::{Error, ErrorKind, Expiry, Key, Value};
+
+/// A loaded value, no such key, or a failure.
+pub(crate) type Answer<V> = Result<Option<V>, Error>;
+
+/// Comes with an answer from another cache, which has already chosen its expiry.
+#[derive(Clone, Copy)]
+pub(crate) struct Freshness {
+    pub(crate) age: Tick,
+    /// Nothing of the answer is kept past this.
+    pub(crate) until: Tick,
+}
+
+/// A load's right to store its answer. It stands while its flight is in the key's state.
+///
+/// However it is dropped, its callers get an outcome and its key is loadable again.
+pub(crate) struct Claim<K: Key, V: Value> {
+    engine: Weak<Engine<K, V>>,
+    pub(crate) key: K,
+    hash: KeyHash,
+    pub(crate) flight: Arc<Flight<V>>,
+    /// It refreshes a key that has no entry here, and holds a pause in place of a flight.
+    is_detached: bool,
+}
+
+impl<K: Key, V: Value> Claim<K, V> {
+    /// Any earlier claim on the key is revoked.
+    pub(super) fn stake(
+        writer: &mut Writer<'_, K, V>,
+        hash: KeyHash,
+        key: K,
+        guarantee: Guarantee,
+    ) -> Self {
+        let flight = Flight::new(guarantee);
+        writer.edit_state(hash, &key, |_, state| state.flight = Some(flight.clone()));
+        Self { engine: writer.engine().weak.clone(), key, hash, flight, is_detached: false }
+    }
+
+    /// A claim, unless the entry is young, or a load of it is running or paused.
+    ///
+    /// A source with a cache of its own may find that its value `is_old`, though this table keeps
+    /// no entry of it. Reads must not wait for that refresh, so its claim is detached.
+    pub(crate) fn for_refresh(engine: &Engine<K, V>, key: K, is_old: bool) -> Option<Self> {
+        let hash = engine.hash(&key);
+        let mut writer = engine.write(hash);
+        let (now, state) = (writer.now, writer.state(hash, &key));
+        let is_loading = state.is_some_and(|state| state.flight.is_some());
+        if state.is_some_and(|state| state.paused_until != 0) {
+            return None;
+        }
+        match writer.live(hash, &key).map(|(_, slot)| engine.is_old(slot, now)) {
+            Some(true) if !is_loading => {
+                Some(Self::stake(&mut writer, hash, key, Guarantee::Loads))
+            }
+            None if is_old => {
+                let until = clock::after(now, clock::span(engine.loading.timeout));
+                writer.edit_state(hash, &key, |_, state| state.paused_until = until);
+                let flight = Flight::new(Guarantee::Loads);
+                Some(Self { engine: engine.weak.clone(), key, hash, flight, is_detached: true })
+            }
+            _ => None,
+        }
+    }
+
+    /// Stores the answer unless a write has revoked the claim, and wakes the callers.
+    pub(crate) fn land(&self, answer: Answer<V>, freshness: Option<Freshness>) {
+        let Some(engine) = self.unanswered() else { return };
+        let until = freshness.map_or(NEVER, |freshness| freshness.until);
+        let store = |answer| {
+            catch_unwind(AssertUnwindSafe(|| match answer {
+                Ok(Some(value)) => Ok(Some(self.store(&engine, value, freshness))),
+                Ok(None) => self.store_absence(&engine, Ok(()), until),
+                Err(error) => self.store_absence(&engine, Err(error), until),
+            }))
+        };
+        let stored = store(answer).or_else(|panic| {
+            engine.counters.add(Counter::LoadErrors, 1);
+            store(Err(Error::from_panic(panic)))
+        });
+        match stored {
+            Ok(outcome) => _ = self.flight.outcome.set(outcome),
+            Err(panic) => self.abandon(Error::from_panic(panic)),
+        }
+    }
+
+    /// Counts a failed load and lands its error, unless it has been answered already.
+    pub(crate) fn fail(&self, error: Error) {
+        if let Some(engine) = self.unanswered() {
+            engine.counters.add(Counter::LoadErrors, 1);
+            self.land(Err(error), None);
+        }
+    }
+
+    /// Gives the claim up if no caller is waiting, and says whether it is over.
+    pub(super) fn withdraw(&self) -> bool {
+        let Some(engine) = self.unanswered() else { return true };
+        let mut writer = engine.write(self.hash);
+        if self.flight.waiters.load(SeqCst) > 0 {
+            return false;
+        }
+        self.end(&mut writer);
+        _ = self.flight.outcome.set(Ok(None));
+        true
+    }
+
+    fn unanswered(&self) -> Option<Arc<Engine<K, V>>> {
+        self.engine.upgrade().filter(|_| !self.flight.outcome.initialized())
+    }
+
+    /// Takes the claim out of its key's state, and says whether it still stood.
+    fn end(&self, writer: &mut Writer<'_, K, V>) -> bool {
+        if self.is_detached {
+            writer.end_pause(self.hash);
+        }
+        let own = Some(Arc::as_ptr(&self.flight));
+        let is_own = |state: &KeyState<K, V>| state.flight.as_ref().map(Arc::as_ptr) == own;
+        writer.edit_states(self.hash, is_own, |state| state.flight = None)
+    }
+
+    fn store(&self, engine: &Engine<K, V>, value: V, freshness: Option<Freshness>) -> Slot<V> {
+        let (hash, key, kept) = (self.hash, self.key.clone(), value.clone());
+        let Freshness { age, until } = freshness.unwrap_or(Freshness { age: 0, until: NEVER });
+        let limits = match freshness {
+            Some(_) => Limits::until(until),
+            None => engine.limits(Expiry::DEFAULT, &key, &value),
+        };
+        let weight = engine.weigh(&key, &value);
+        let mut writer = engine.write_with_room(hash, Some(weight));
+        let (born, stands) = (writer.now.saturating_sub(age), self.end(&mut writer));
+        let meta = match writer.live(hash, &key).filter(|_| stands) {
+            Some((_, old)) => old.meta.refreshed(born, limits),
+            None => Metadata::new(born, limits),
+        };
+        if stands && until > writer.now {
+            writer.put(key, Slot::new(hash, kept, meta.clone()), weight);
+        } else if stands {
+            writer.delete_unseen(hash, &key);
+        }
+        Slot::new(hash, value, meta)
+    }
+
+    fn store_absence(
+        &self,
+        engine: &Engine<K, V>,
+        absence: Result<(), Error>,
+        until: Tick,
+    ) -> Outcome<V> {
+        let (hash, key, settings) = (self.hash, &self.key, &engine.loading);
+        let stale;
+        let mut writer = engine.write(hash);
+        let (now, stands) = (writer.now, self.end(&mut writer));
+        if stands && absence.is_ok() {
+            writer.delete_unseen(hash, key);
+        }
+        let is_live = writer.live(hash, key).is_some();
+        stale = writer.state(hash, key).and_then(KeyState::stale).cloned();
+        if self.is_detached && absence.is_err() || stands && is_live {
+            let until = clock::after(now, settings.error_backoff.max(SECOND));
+            writer.edit_state(hash, key, |_, state| state.paused_until = until);
+        } else if stands {
+            let span =
+                if absence.is_ok() { settings.not_found_ttl } else { settings.error_backoff };
+            writer.remember(hash, key, absence.clone(), until.min(clock::after(now, span)));
+        }
+        absence.map(|()| None).map_err(|error| Failure { error, stale })
+    }
+
+    /// Runs no user code that could keep the callers from an outcome.
+    fn abandon(&self, error: Error) {
+        if let Some(engine) = self.engine.upgrade() {
+            self.end(&mut engine.write(self.hash));
+        }
+        _ = self.flight.outcome.set(Err(Failure { error, stale: None }));
+    }
+}
+
+impl<K: Key, V: Value> Drop for Claim<K, V> {
+    fn drop(&mut self) {
+        if !self.flight.outcome.initialized() {
+            self.abandon(match std::thread::panicking() {
+                true => Error::new(ErrorKind::Panicked, "the load's task or its caller panicked"),
+                false => Error::new(ErrorKind::NoRuntime, "the load has no running Tokio runtime"),
+            });
+        }
+    }
+}

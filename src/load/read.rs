@@ -1,0 +1,173 @@
+//! The way from a hit to an answer, for every read that has a source.
+
+use std::borrow::Borrow;
+use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
+use std::pin::pin;
+
+use foldhash::fast::RandomState;
+
+use super::waiter::Waiter;
+use super::{Answer, Claim, Job, Purpose, Source};
+use crate::engine::{Engine, Failure, Guarantee, Outcome, Slot};
+use crate::hash::Query;
+use crate::pace::cooperate;
+use crate::stats::Counter;
+use crate::{Error, ErrorKind, Key, Value};
+
+/// Keys that `read_many` handles between yields.
+const KEYS_PER_YIELD: usize = 1_024;
+
+pub(crate) struct Reader<'a, K, V, S> {
+    engine: &'a Engine<K, V>,
+    source: S,
+}
+
+impl<'a, K: Key, V: Value, S: Source<K, V>> Reader<'a, K, V, S> {
+    pub(crate) fn new(engine: &'a Engine<K, V>, source: S) -> Self {
+        Self { engine, source }
+    }
+
+    /// `view` copies what the caller wants of the entry.
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+    pub(crate) fn read<Q, R>(
+        mut self,
+        key: &Q,
+        view: impl Fn(&Slot<V>) -> R,
+    ) -> impl Future<Output = Answer<R>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        async move {
+            cooperate().await;
+            let Some((found, wants_refresh)) = self.hit(key, &view) else {
+                // Boxed, so that a hit's future stays small.
+                return Box::pin(self.miss(move || key.to_owned().into(), view)).await;
+            };
+            if wants_refresh {
+                self.refresh([key.to_owned().into()], false);
+            }
+            Ok(Some(found))
+        }
+    }
+
+    /// Gives the live entry, and whether to try to refresh it.
+    #[inline]
+    fn hit<R>(&self, key: impl Query<K>, view: impl Fn(&Slot<V>) -> R) -> Option<(R, bool)> {
+        let Self { engine, source } = self;
+        engine.access(key, |slot, now| {
+            let is_due = engine.wants_refresh(slot, now) && source.guarantee() > Guarantee::Looks;
+            source.trusts_entries(now).then(|| (view(slot), is_due))
+        })?
+    }
+
+    async fn miss<R>(mut self, key: impl Fn() -> K, view: impl Fn(&Slot<V>) -> R) -> Answer<R> {
+        let own = self.source.guarantee();
+        let mut joins = own.min(Guarantee::Loads);
+        loop {
+            self.source.drop_untrusted();
+            let (waiter, claim) = Waiter::join_or_claim(self.engine, key(), own, Some(joins));
+            self.start(claim, Purpose::Miss);
+            let mut landing = pin!(waiter.flight.outcome.wait());
+            let assisted = std::future::poll_fn(|cx| {
+                self.source.assist(cx);
+                landing.as_mut().poll(cx)
+            });
+            match (assisted.await, joins < own) {
+                // Another caller's load found nothing. Joining more of those could starve this one.
+                (Ok(None), true) => joins = own,
+                (outcome, _) => return self.answer(outcome, view),
+            }
+        }
+    }
+
+    /// Loads the key now, whatever the table knows of it. No stale value stands in.
+    pub(crate) async fn reload(mut self, key: K) -> Answer<V> {
+        let (waiter, claim) = Waiter::join_or_claim(self.engine, key, Guarantee::Loads, None);
+        self.start(claim, Purpose::Miss);
+        let outcome = waiter.flight.outcome.wait().await.as_ref();
+        Ok(outcome.map_err(|failure| failure.error.clone())?.as_ref().map(Slot::value))
+    }
+
+    /// A `read` of many keys, whose claims share jobs.
+    pub(crate) async fn read_many(mut self, keys: Vec<K>) -> Result<HashMap<K, V>, Error> {
+        cooperate().await;
+        let (own, mut found) = (self.source.guarantee(), HashMap::with_capacity(keys.len()));
+        let (mut missed, mut old, mut waiters) = (Vec::new(), Vec::new(), Vec::new());
+        let mut seen = HashSet::with_capacity_and_hasher(keys.len(), RandomState::default());
+        for (key, count) in keys.iter().zip(1..) {
+            match seen.insert(key).then(|| self.hit(key, Slot::value)) {
+                Some(Some((value, wants_refresh))) => {
+                    found.insert(key.clone(), value);
+                    old.extend(wants_refresh.then(|| key.clone()));
+                }
+                Some(None) => missed.push(key),
+                None => {}
+            }
+            // Claims start in the poll that stakes them, since the caller may never poll again.
+            if count == keys.len() || count % KEYS_PER_YIELD == 0 && !self.source.is_batched() {
+                self.source.drop_untrusted();
+                let claims = missed.drain(..).filter_map(|key| {
+                    let (waiter, claim) =
+                        Waiter::join_or_claim(self.engine, key.clone(), own, Some(own));
+                    waiters.push((key, waiter));
+                    claim
+                });
+                self.start(claims, Purpose::Miss);
+                self.refresh(old.drain(..), false);
+            }
+            yield_after(count).await;
+        }
+        // Every load is awaited, so that the rest are cached by the time that one key fails.
+        let mut failure = None;
+        for ((key, waiter), count) in waiters.into_iter().zip(1..) {
+            let outcome = waiter.flight.outcome.wait().await;
+            match self.answer(outcome, Slot::value) {
+                Ok(value) => found.extend(value.map(|value| (key.clone(), value))),
+                Err(error) => _ = failure.get_or_insert(error),
+            }
+            yield_after(count).await;
+        }
+        failure.map_or(Ok(found), Err)
+    }
+
+    /// Starts background loads of those `keys` that need one: see `Claim::for_refresh`.
+    #[cold]
+    pub(crate) fn refresh(&mut self, keys: impl IntoIterator<Item = K>, are_old: bool) {
+        let claims =
+            keys.into_iter().filter_map(|key| Claim::for_refresh(self.engine, key, are_old));
+        self.start(claims, Purpose::Refresh);
+    }
+
+    fn start(&mut self, claims: impl IntoIterator<Item = Claim<K, V>>, purpose: Purpose) {
+        if let Some(job) = Job::new(self.engine, claims.into_iter().collect(), purpose) {
+            self.source.start(job);
+        }
+    }
+
+    /// A caller that has a loader falls back on a stale value.
+    fn answer<R>(&self, outcome: &Outcome<V>, view: impl Fn(&Slot<V>) -> R) -> Answer<R> {
+        match outcome {
+            Ok(found) => Ok(found.as_ref().map(view)),
+            Err(Failure { stale: Some(slot), .. })
+                if self.source.guarantee() > Guarantee::Looks =>
+            {
+                self.engine.counters.add(Counter::StaleServed, 1);
+                Ok(Some(view(slot)))
+            }
+            Err(Failure { error, .. }) => Err(error.clone()),
+        }
+    }
+}
+
+/// For the answer of a source that guarantees `Finds`.
+pub(crate) fn found<V>(answer: Answer<V>) -> Result<V, Error> {
+    answer?.ok_or_else(|| Error::new(ErrorKind::Loader, "the load gave no value"))
+}
+
+async fn yield_after(keys: usize) {
+    if keys.is_multiple_of(KEYS_PER_YIELD) {
+        tokio::task::yield_now().await;
+    }
+}
