@@ -85,6 +85,10 @@ impl Error {
         Self(Arc::new(Details { kind, message: message.into(), cause: None }))
     }
 
+    pub(crate) fn config(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
     pub(crate) fn caused(kind: ErrorKind, what: &str, cause: impl Into<BoxError>) -> Self {
         let cause = cause.into();
         let message = format!("{what}: {cause}");

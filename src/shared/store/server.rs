@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::backend::{Backend, Fault};
+use super::backend::{Backend, Fault, Reply};
 use super::feed::{Feed, Proof};
 use super::link::{Link, within};
 use crate::{BoxError, Error, ErrorKind};
@@ -27,7 +27,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 #[async_trait]
 pub(super) trait Server: Backend {
     /// Replaces the connections that calls use, and proves that the server answers.
-    async fn connect(&self) -> Result<(), Fault>;
+    async fn connect(&self) -> Reply<()>;
 
     /// Runs once, after the first `connect`.
     async fn prepare(&self) -> Result<(), Error> {
@@ -44,7 +44,7 @@ pub(super) trait Server: Backend {
 /// What `follow` works with.
 pub(super) struct Session<'a> {
     pub(super) link: &'a Link,
-    connect_limit: Duration,
+    pub(super) connect_limit: Duration,
     /// `connect` waits for the first proof or the first error.
     first: Option<oneshot::Sender<Result<(), Error>>>,
 }
@@ -54,14 +54,6 @@ impl Session<'_> {
     pub(super) fn prove(&mut self, asked: Instant) {
         self.link.feed.set_proof(Proof::Until(Some(asked + PROOF_LIFE)));
         self.first.take().map(|first| first.send(Ok(())));
-    }
-
-    /// Gives `connecting` the time that a connection may take.
-    pub(super) async fn open<T>(
-        &self,
-        connecting: impl Future<Output = Result<T, Fault>>,
-    ) -> Result<T, Error> {
-        within(self.connect_limit, connecting).await.map_err(|fault| fault.error)
     }
 }
 
@@ -77,7 +69,7 @@ pub(super) async fn start(
     timeout: Duration,
 ) -> Result<(Arc<Link>, DropGuard), Error> {
     let (server, connect_limit) = (Arc::new(server), timeout * TIMEOUTS_PER_CONNECT);
-    within(connect_limit, server.connect()).await.map_err(|fault| fault.error)?;
+    within(connect_limit, server.connect()).await?;
     server.prepare().await?;
 
     let link = Link::new(server.clone(), Arc::new(Feed::default()), Some(timeout));
@@ -122,7 +114,7 @@ pub(super) fn root_certificates(pem: &[u8]) -> Result<RootCertStore, Error> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
     if roots.is_empty() {
-        return Err(Error::new(ErrorKind::Config, "the root certificate holds no PEM certificate"));
+        return Err(Error::config("the root certificate holds no PEM certificate"));
     }
     Ok(roots)
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
-use crate::shared::store::Fault;
-use crate::{Error, ErrorKind};
+use crate::Error;
+use crate::shared::store::backend::{Fault, Reply};
 
 const VERSION: i64 = 1;
 /// Racing `CREATE TABLE IF NOT EXISTS` statements fail, each at most once for each table.
@@ -58,7 +58,7 @@ fn statements(is_cockroach: bool) -> Vec<String> {
 }
 
 /// Says whether the server is CockroachDB.
-pub(super) async fn ensure(client: &Client) -> Result<bool, Fault> {
+pub(super) async fn ensure(client: &Client) -> Reply<bool> {
     let is_cockroach = client
         .query_typed_one("SELECT version()", &[])
         .await?
@@ -80,7 +80,7 @@ pub(super) async fn ensure(client: &Client) -> Result<bool, Fault> {
         let cause = format!(
             "the database has ebbcache's schema {version}, and this release knows {VERSION}"
         );
-        return Err(Fault { error: Error::new(ErrorKind::Config, cause), is_outage: false });
+        return Err(Fault { error: Error::config(cause), is_outage: false });
     }
     let missing = client.query_typed(MISSING_RIGHTS, &[]).await?;
     let missing = missing.iter().map(|row| row.try_get(0)).collect::<Result<Vec<&str>, _>>()?;

@@ -11,13 +11,14 @@ use redis::aio::PubSubStream;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Redis;
+use crate::shared::store::backend::{Fault, Reply, new_token};
+use crate::shared::store::link::within;
 use crate::shared::store::server::{HEARTBEAT, PROOF_LIFE, Server, Session};
-use crate::shared::store::{Fault, new_token};
 use crate::{Error, ErrorKind};
 
 #[async_trait]
 impl Server for Redis {
-    async fn connect(&self) -> Result<(), Fault> {
+    async fn connect(&self) -> Reply<()> {
         let connection = self.connector.connect().await?;
         connection.clone().query::<()>(&redis::cmd("PING")).await?;
         *self.connection.lock() = Some(connection);
@@ -26,7 +27,7 @@ impl Server for Redis {
 
     async fn follow(&self, session: &mut Session<'_>) -> Result<Infallible, Error> {
         let (link, echo) = (session.link, format!("{}:{:x}", self.channel, new_token()));
-        let mut messages = session.open(self.subscribe(&echo)).await?;
+        let mut messages = within(session.connect_limit, self.subscribe(&echo)).await?;
         let (beat, mut beats) = tokio::sync::mpsc::channel(1);
         let listen = async {
             while let Some(message) = messages.next().await {
@@ -57,7 +58,7 @@ impl Server for Redis {
 }
 
 impl Redis {
-    async fn subscribe(&self, echo: &str) -> Result<PubSubStream, Fault> {
+    async fn subscribe(&self, echo: &str) -> Reply<PubSubStream> {
         // Every node of a cluster hears every message.
         let primary =
             fastrand::choice(self.connector.primaries(self.connection()?).await?).flatten();
