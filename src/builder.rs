@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use crate::clock;
-use crate::engine::Settings;
+use crate::engine::{Engine, Settings};
 use crate::load::{FnLoader, UserLoader};
 use crate::{BatchLoader, BoxError, Expiry, Key, Loader, LoadingTable, Table, Value};
 
@@ -311,7 +311,7 @@ impl<K: Key, V: Value> Builder<K, V, WithLoader<K, V>> {
 }
 
 pub(crate) fn build_table<K: Key, V: Value>(settings: Settings<K, V>) -> Table<K, V> {
-    let table = Table::with(settings);
+    let table = Table { engine: Engine::new(settings) };
     #[cfg(feature = "metrics")]
     crate::report::track(&table);
     table

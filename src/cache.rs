@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
-use crate::{Builder, Error, ErrorKind, Key, Stats, Table, Value};
+use crate::engine::Measured;
+use crate::{Builder, Error, ErrorKind, Key, Table, TableInfo, Value};
 
 /// A set of named tables. Clones share them, and a table lives until it is dropped from here.
 ///
@@ -25,46 +26,22 @@ pub struct Cache {
     tables: Arc<RwLock<BTreeMap<String, Arc<Named>>>>,
 }
 
-/// A named table's size and counters. [`Cache`] has an example.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TableInfo {
-    /// The name that the cache knows it by.
-    pub name: String,
-    /// See [`Table::len`].
-    pub len: usize,
-    /// See [`Table::weight`].
-    pub weight: u64,
-    /// See [`Table::stats`].
-    pub stats: Stats,
-}
-
 struct Named {
-    local: Box<dyn AnyTable>,
+    local: Arc<dyn Measured>,
     /// What `table_with` built. `None` for a table made with defaults.
     handle: Option<Box<dyn Any + Send + Sync>>,
     type_name: &'static str,
 }
 
-trait AnyTable: Any + Send + Sync {
-    fn info(&self, name: &str) -> TableInfo;
-}
-
-impl<K: Key, V: Value> AnyTable for Table<K, V> {
-    fn info(&self, name: &str) -> TableInfo {
-        TableInfo { name: name.into(), len: self.len(), weight: self.weight(), stats: self.stats() }
-    }
-}
-
 impl Named {
     fn of<K: Key, V: Value, T: AsRef<Table<K, V>> + Send + Sync + 'static>(handle: T) -> Self {
-        let local = Box::new(handle.as_ref().clone());
+        let local = handle.as_ref().engine.clone();
         Self { local, handle: Some(Box::new(handle)), type_name: type_name::<T>() }
     }
 
     fn local<K: Key, V: Value>(&self, name: &str) -> Result<Table<K, V>, Error> {
-        let local = (&*self.local as &dyn Any).downcast_ref().cloned();
-        local.ok_or_else(|| self.mismatch::<Table<K, V>>(name))
+        let engine = Arc::downcast(self.local.clone());
+        Ok(Table { engine: engine.map_err(|_| self.mismatch::<Table<K, V>>(name))? })
     }
 
     fn mismatch<Asked>(&self, name: &str) -> Error {
@@ -97,12 +74,9 @@ impl Cache {
     ///
     /// It fails with `TypeMismatch` if the name has other key or value types.
     pub fn table<K: Key, V: Value>(&self, name: &str) -> Result<Table<K, V>, Error> {
-        let named = self.find_or_add(name, || Named {
-            local: Box::new(Table::<K, V>::builder().name(name).build()),
-            handle: None,
-            type_name: type_name::<Table<K, V>>(),
-        });
-        named.local(name)
+        let build =
+            || Named { handle: None, ..Named::of(Table::<K, V>::builder().name(name).build()) };
+        self.find_or_add(name, build).local(name)
     }
 
     /// Finds a table, or builds one if the name is new. `build` runs under no lock, and may run
@@ -133,7 +107,7 @@ impl Cache {
             named.local::<K, V>(name)?;
             let cause =
                 format!("table `{name}` was made with defaults before it was given settings");
-            return Err(Error::new(ErrorKind::Config, cause));
+            return Err(Error::config(cause));
         };
         handle.downcast_ref().cloned().ok_or_else(|| named.mismatch::<T>(name))
     }
@@ -154,11 +128,11 @@ impl Cache {
     {
         let (table, name) = (handle.as_ref(), handle.as_ref().name());
         if name.is_empty() {
-            return Err(Error::new(ErrorKind::Config, "a table needs a name to be in a cache"));
+            return Err(Error::config("a table needs a name to be in a cache"));
         }
         match self.find_or_add(name, || Named::of(handle.clone())).local(name) {
             Ok(held) if Arc::ptr_eq(&held.engine, &table.engine) => Ok(()),
-            _ => Err(Error::new(ErrorKind::Config, format!("another table is named `{name}`"))),
+            _ => Err(Error::config(format!("another table is named `{name}`"))),
         }
     }
 

@@ -7,14 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 /// The payload stays out of the log, since it may quote a key or a value.
 #[inline]
 pub(crate) fn contain<T>(table: &str, user_code: impl FnOnce() -> T) -> Option<T> {
-    let result = catch_unwind(AssertUnwindSafe(user_code)).ok();
-    if result.is_none() {
-        report(table);
-    }
-    result
-}
-
-#[cold]
-fn report(table: &str) {
-    tracing::warn!(table, "a filter, Clone, Eq or Drop panicked; the table carries on");
+    let report =
+        |_| tracing::warn!(table, "a filter, Clone, Eq or Drop panicked; the table carries on");
+    catch_unwind(AssertUnwindSafe(user_code)).map_err(report).ok()
 }

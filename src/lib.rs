@@ -34,7 +34,7 @@ pub use async_trait::async_trait;
 
 pub use bounds::{Key, Value};
 pub use builder::{Builder, NoLoader, WithLoader};
-pub use cache::{Cache, TableInfo};
+pub use cache::Cache;
 pub use entry::{Entry, Ttl};
 pub use error::{BoxError, Error, ErrorKind};
 pub use events::{Event, Events};
@@ -44,5 +44,5 @@ pub use load::{BatchLoader, Loader};
 pub use report::report_metrics;
 #[cfg(feature = "shared")]
 pub use shared::{SharedTable, Store, StoreBuilder};
-pub use stats::Stats;
+pub use stats::{Stats, TableInfo};
 pub use table::{Iter, LoadingTable, Table, WeakLoadingTable, WeakTable};

@@ -6,8 +6,8 @@ use std::sync::Weak;
 use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
 use parking_lot::Mutex;
 
-use crate::engine::Engine;
-use crate::{Key, Stats, Table, Value};
+use crate::engine::Measured;
+use crate::{Key, Stats, Table, TableInfo, Value};
 
 type Metric = (&'static str, &'static str, Unit, fn(&Stats) -> u64);
 
@@ -27,17 +27,6 @@ const COUNTERS: [Metric; 9] = [
 const GAUGES: [(&str, &str); 2] =
     [("ebbcache_entries", "Entries in memory"), ("ebbcache_weight", "Their total weight")];
 
-trait Measured: Send + Sync {
-    /// Its counters and its gauges.
-    fn measure(&self) -> (Stats, [u64; 2]);
-}
-
-impl<K: Key, V: Value> Measured for Engine<K, V> {
-    fn measure(&self) -> (Stats, [u64; 2]) {
-        (self.counters.snapshot(), [self.counters.len() as u64, self.weight()])
-    }
-}
-
 struct Tracked {
     name: String,
     engine: Weak<dyn Measured>,
@@ -55,11 +44,8 @@ pub(crate) fn track<K: Key, V: Value>(table: &Table<K, V>) {
         // One that was reported stays until its gauges have been set to zero.
         tables.retain(|table| table.reported.is_some() || table.engine.strong_count() > 0);
     }
-    tables.push(Tracked {
-        name: table.name().into(),
-        engine: table.engine.weak.clone(),
-        reported: None,
-    });
+    let (name, engine) = (table.name().into(), table.engine.weak.clone());
+    tables.push(Tracked { name, engine, reported: None });
 }
 
 /// Reports every table that has a name to the installed `metrics` recorder, with the label
@@ -87,9 +73,9 @@ pub fn report_metrics() {
     TABLES.lock().retain_mut(|table| {
         let size = sizes.entry(table.name.clone()).or_default();
         let Some(engine) = table.engine.upgrade() else { return false };
-        let (stats, own) = engine.measure();
+        let TableInfo { stats, len, weight, .. } = engine.info(&table.name);
         held.push(engine);
-        *size = [0, 1].map(|gauge| size[gauge].saturating_add(own[gauge]));
+        *size = [size[0].saturating_add(len as u64), size[1].saturating_add(weight)];
         let before = table.reported.replace(stats).unwrap_or_default();
         for (name, _, _, read) in COUNTERS {
             counter!(name, "table" => table.name.clone())

@@ -53,7 +53,7 @@ pub(crate) enum Counter {
     Hits,
     Misses,
     Added,
-    Removed,
+    Deleted,
     Expired,
     Evicted,
     Loads,
@@ -96,7 +96,8 @@ impl Counters {
     pub(crate) fn len(&self) -> usize {
         // In this order, writes in between make the result too low, never over the budget.
         let added = self.sum(Counter::Added);
-        added.saturating_sub(self.sum(Counter::Removed)) as usize
+        let removed = [Counter::Deleted, Counter::Expired, Counter::Evicted].map(|of| self.sum(of));
+        added.saturating_sub(removed.iter().sum()) as usize
     }
 
     pub(crate) fn snapshot(&self) -> Stats {
@@ -112,4 +113,18 @@ impl Counters {
             store_errors: self.sum(Counter::StoreErrors),
         }
     }
+}
+
+/// A named table's size and counters. [`Cache`](crate::Cache) has an example.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TableInfo {
+    /// The name that the cache knows it by.
+    pub name: String,
+    /// See [`Table::len`](crate::Table::len).
+    pub len: usize,
+    /// See [`Table::weight`](crate::Table::weight).
+    pub weight: u64,
+    /// See [`Table::stats`](crate::Table::stats).
+    pub stats: Stats,
 }

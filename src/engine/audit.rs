@@ -22,7 +22,10 @@ impl<K: Key, V: Value> Engine<K, V> {
                 timed.push((slot.hash, slot.meta.deadline()));
                 seated.push((slot.seat, slot.hash, self.weigh(&key, &slot.value)));
             }
-            assert_eq!(shard.due.load(SeqCst), side.timers.next_due());
+            let (due, unfiled_from) = (shard.due.load(SeqCst), shard.unfiled_from.load(SeqCst));
+            assert!(due == side.timers.next_due() || due < unfiled_from && unfiled_from != NEVER);
+            assert!(due <= side.timers.next_due());
+            assert_eq!(shard.has_states.load(SeqCst), !side.states.is_empty());
             for state in &side.states {
                 assert!(state.flight.is_some() || state.deadline() != NEVER, "an empty state");
                 claims += usize::from(state.flight.is_some());
@@ -33,7 +36,10 @@ impl<K: Key, V: Value> Engine<K, V> {
             }
             assert!(side.timers.len() <= timed.len() * 5 + 128, "timers are piling up");
             for (hash, deadline) in timed {
-                assert!(side.timers.earliest(hash) < deadline + MILLISECOND, "a timer is late");
+                assert!(
+                    side.timers.earliest(hash).min(unfiled_from) < deadline + MILLISECOND,
+                    "a timer is late"
+                );
             }
         }
         assert_eq!((len, hidden_weight), (self.counters.len(), self.hidden_weight.load(Relaxed)));

@@ -69,7 +69,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let seating = unseated.map(|shard| {
             let mut writer = self.write_shard(shard);
             writer.edit_all_states(KeyState::forget);
-            writer.drain(|writer, key, slot| writer.install(key, slot, Some(1), 0))
+            writer.drain(|writer, key, slot| writer.install(key, slot, 1, 0))
         });
         let shedding =
             from_fn(|| Some(self.shed(ENTRIES_PER_YIELD)).filter(|evicted| *evicted > 0));

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::Engine;
 use super::shard::Shard;
+use crate::clock::Tick;
 use crate::contain::contain;
 use crate::eviction::{Seat, Victims};
 use crate::hash::KeyHash;
@@ -15,26 +16,24 @@ use crate::{Event, Key, Value};
 pub(super) struct Effects<'a, K: Key, V: Value> {
     pub(super) engine: &'a Engine<K, V>,
     pub(super) shard: &'a Shard<K, V>,
-    /// `None` for most overwrites, which then pay for nothing here.
-    pub(super) chores: Option<(Chores, Garbage<K, V>)>,
-}
-
-#[derive(Default)]
-pub(super) struct Chores {
-    has_events: bool,
+    /// When the write began, which is recent enough for its victims too.
+    began: Tick,
     pub(super) wakes_expirer: bool,
-    has_admitted: bool,
-    too_heavy: Option<u64>,
+    has_events: bool,
+    /// The most weight that one entry asked the budget for, or 0.
+    heaviest: u64,
     victims: Victims,
+    garbage: Option<Box<Garbage<K, V>>>,
 }
 
 /// Keys, values and other things whose `Drop` is user code, which may look at the table.
 type Garbage<K, V> = (SmallVec<[K; 1]>, SmallVec<[V; 1]>, Vec<Box<dyn Send>>);
 
-impl<K: Key, V: Value> Effects<'_, K, V> {
+impl<'a, K: Key, V: Value> Effects<'a, K, V> {
     #[inline]
-    pub(super) fn chores(&mut self) -> &mut Chores {
-        &mut self.chores.get_or_insert_default().0
+    pub(super) fn new(engine: &'a Engine<K, V>, shard: &'a Shard<K, V>, began: Tick) -> Self {
+        let (wakes_expirer, has_events, heaviest, victims, garbage) = Default::default();
+        Self { engine, shard, began, wakes_expirer, has_events, heaviest, victims, garbage }
     }
 
     #[inline]
@@ -44,14 +43,14 @@ impl<K: Key, V: Value> Effects<'_, K, V> {
 
     #[inline(never)]
     pub(super) fn announce(&mut self, hash: KeyHash, event: Event<K, V>) {
-        self.shard.outbox().stage(hash, event);
-        self.chores().has_events = true;
+        self.shard.outbox().staged.lock().push((hash, event));
+        self.has_events = true;
     }
 
     #[inline]
     pub(super) fn drop_later(&mut self, key: Option<K>, value: Option<V>) {
         if needs_drop::<(K, V)>() {
-            let (_, (keys, values, _)) = self.chores.get_or_insert_default();
+            let (keys, values, _) = &mut **self.garbage.get_or_insert_default();
             keys.extend(key);
             values.extend(value);
         }
@@ -59,7 +58,7 @@ impl<K: Key, V: Value> Effects<'_, K, V> {
 
     pub(super) fn drop_part_later(&mut self, part: Option<impl Send + 'static>) {
         if let Some(part) = part {
-            let (_, (_, _, others)) = self.chores.get_or_insert_default();
+            let (_, _, others) = &mut **self.garbage.get_or_insert_default();
             others.push(Box::new(part));
         }
     }
@@ -69,15 +68,12 @@ impl<K: Key, V: Value> Effects<'_, K, V> {
     #[inline]
     pub(super) fn reseat(&mut self, seat: &mut Seat, hash: KeyHash, weight: u64) -> bool {
         let Some(budget) = self.engine.budget.get() else { return true };
-        if budget.weight_of(*seat) == weight {
-            budget.touch(*seat);
+        if budget.touch_if_weighs(*seat, weight) {
             return true;
         }
-        let (proven, chores) = (budget.release(*seat), self.chores());
-        let admitted = budget.admit(hash, weight, proven, &mut chores.victims);
+        let admitted = budget.admit(hash, weight, budget.release(*seat), &mut self.victims);
         *seat = admitted.unwrap_or(Seat::NONE);
-        chores.has_admitted = true;
-        chores.too_heavy = admitted.map_or(Some(weight), |_| chores.too_heavy);
+        self.heaviest = self.heaviest.max(weight);
         admitted.is_some()
     }
 
@@ -89,28 +85,30 @@ impl<K: Key, V: Value> Effects<'_, K, V> {
 
     #[inline(never)]
     fn run(&mut self) {
-        let engine = self.engine;
-        let Some((chores, (keys, values, others))) = &mut self.chores else { return };
-        if chores.wakes_expirer {
+        let (engine, table, weight) = (self.engine, &*self.engine.name, self.heaviest);
+        if self.wakes_expirer {
             engine.expirer.wake(&engine.weak, &engine.tasks);
         }
-        if chores.has_events {
+        if self.has_events {
             engine.events.flush(self.shard.outbox());
         }
-        for victim in &chores.victims {
-            engine.write(victim.hash).evict(*victim);
+        for victim in &self.victims {
+            engine
+                .writer(engine.lock(engine.shard_of(victim.hash), Some(self.began)))
+                .evict(*victim);
         }
         // A resize ends early if writers held all its victims, and they then shed the excess.
-        if chores.has_admitted && engine.resizes_running.load(SeqCst) == 0 {
+        if weight != 0 && engine.resizes_running.load(SeqCst) == 0 {
             engine.shed(usize::MAX);
         }
-        let table = &*engine.name;
-        if let Some(weight) = chores.too_heavy {
+        if engine.budget.get().is_some_and(|budget| weight > budget.max()) {
             tracing::warn!(table, weight, "evicted an entry heavier than the budget");
         }
-        drop_each(table, || keys.pop());
-        drop_each(table, || values.pop());
-        drop_each(table, || others.pop());
+        if let Some((keys, values, others)) = self.garbage.as_deref_mut() {
+            drop_each(table, || keys.pop());
+            drop_each(table, || values.pop());
+            drop_each(table, || others.pop());
+        }
     }
 }
 
@@ -121,7 +119,7 @@ fn drop_each<T>(table: &str, next: impl FnMut() -> Option<T>) {
 impl<K: Key, V: Value> Drop for Effects<'_, K, V> {
     #[inline]
     fn drop(&mut self) {
-        if self.chores.is_some() {
+        if self.wakes_expirer | self.has_events | (self.heaviest != 0) | self.garbage.is_some() {
             self.run();
         }
     }

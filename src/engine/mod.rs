@@ -21,5 +21,5 @@ pub(crate) use flight::{Failure, Flight, Guarantee, Outcome};
 pub(crate) use key_state::KeyState;
 pub(crate) use settings::Settings;
 pub(crate) use shard::Slot;
-pub(crate) use state::Engine;
+pub(crate) use state::{Engine, Measured};
 pub(crate) use writer::Writer;

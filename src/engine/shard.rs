@@ -1,6 +1,6 @@
 //! One shard: its entries, which live in the `DashMap`, and all that it keeps beside them.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use crossbeam_utils::Backoff;
@@ -13,7 +13,7 @@ use crate::events::Outbox;
 use crate::eviction::Seat;
 use crate::expiry::{Metadata, Timers};
 use crate::hash::{KeyHash, Query};
-use crate::sync::{AtomicU64, Mutex, MutexGuard};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard};
 
 /// A writer tries for the lock this often, over a few microseconds, before it holds readers back.
 const WRITE_ATTEMPTS: usize = 7;
@@ -41,7 +41,7 @@ impl<V: Clone> Slot<V> {
 pub(super) type Pair<K, V> = (K, SharedValue<Slot<V>>);
 pub(super) type Entries<K, V> = RawTable<Pair<K, V>>;
 
-type States<K, V> = HashTable<KeyState<K, V>>;
+pub(super) type States<K, V> = HashTable<KeyState<K, V>>;
 
 /// The data that only writers use.
 pub(super) struct Side<K, V> {
@@ -53,9 +53,13 @@ pub(super) struct Side<K, V> {
 pub(super) struct Shard<K, V> {
     /// When the expirer must next look here. It changes only under the write lock.
     pub(super) due: AtomicU64,
+    /// Deadlines from this one on have no timers yet. It is `NEVER` while all have.
+    pub(super) unfiled_from: AtomicU64,
+    /// There may be key states. While there are none, a write needs no side data to know that.
+    pub(super) has_states: AtomicBool,
     /// The write lock keeps its mutex uncontended.
-    pub(super) side: OnceLock<Box<Mutex<Side<K, V>>>>,
-    pub(super) outbox: OnceLock<Arc<Outbox<K, V>>>,
+    side: OnceLock<Box<Mutex<Side<K, V>>>>,
+    pub(super) outbox: OnceLock<Box<Outbox<K, V>>>,
     /// `DashMap` lets readers pass a waiting writer for ever. One that holds this stops them.
     turnstile: parking_lot::Mutex<()>,
     /// Calls of `retain` take turns, since an entry has one mark for having been seen.
@@ -64,8 +68,9 @@ pub(super) struct Shard<K, V> {
 
 impl<K, V> Shard<K, V> {
     pub(super) fn new() -> Self {
-        let (side, outbox, turnstile, retain_turn) = Default::default();
-        Self { due: AtomicU64::new(NEVER), side, outbox, turnstile, retain_turn }
+        let (has_states, side, outbox, turnstile, retain_turn) = Default::default();
+        let [due, unfiled_from] = [NEVER; 2].map(AtomicU64::new);
+        Self { due, unfiled_from, has_states, side, outbox, turnstile, retain_turn }
     }
 
     #[inline]
@@ -83,15 +88,8 @@ impl<K, V> Shard<K, V> {
         drop(self.turnstile.try_lock_for(READER_PATIENCE));
     }
 
-    #[inline]
-    pub(super) fn write<'a, T>(&self, entries: &'a RwLock<T>) -> RwLockWriteGuard<'a, T> {
-        #[cfg(test)]
-        crate::sync::explore::wait_while(|| entries.is_locked());
-        entries.try_write().unwrap_or_else(|| self.wait_to_write(entries))
-    }
-
     #[cold]
-    fn wait_to_write<'a, T>(&self, entries: &'a RwLock<T>) -> RwLockWriteGuard<'a, T> {
+    pub(super) fn wait_to_write<'a, T>(&self, entries: &'a RwLock<T>) -> RwLockWriteGuard<'a, T> {
         let backoff = Backoff::new();
         for _ in 0..WRITE_ATTEMPTS {
             backoff.spin();
@@ -103,12 +101,13 @@ impl<K, V> Shard<K, V> {
         entries.write()
     }
 
+    #[inline]
     pub(super) fn lock_side(&self) -> MutexGuard<'_, Side<K, V>> {
         let empty = || Side { timers: Timers::default(), states: HashTable::new() };
         self.side.get_or_init(|| Box::new(Mutex::new(empty()))).lock()
     }
 
-    pub(super) fn outbox(&self) -> &Arc<Outbox<K, V>> {
+    pub(super) fn outbox(&self) -> &Outbox<K, V> {
         self.outbox.get_or_init(Outbox::new)
     }
 }

@@ -1,5 +1,6 @@
 //! What a table's handles share, and the reads that need no write lock.
 
+use std::any::Any;
 use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -19,7 +20,7 @@ use crate::load_queue::LoadQueue;
 use crate::stats::{Counter, Counters};
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
 use crate::tasks::Tasks;
-use crate::{Entry, Expiry, Key, Value};
+use crate::{Entry, Expiry, Key, TableInfo, Value};
 
 static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
@@ -109,12 +110,14 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.shards[shard].read(&self.map.shards()[shard])
     }
 
-    pub(crate) fn outbox_of(&self, hash: KeyHash) -> &Arc<Outbox<K, V>> {
-        self.shards[self.shard_of(hash)].outbox()
+    /// Sends the events that are staged anywhere.
+    pub(crate) fn flush_events(&self) {
+        let outboxes = self.shards.iter().filter_map(|shard| shard.outbox.get());
+        outboxes.for_each(|outbox| self.events.flush(outbox));
     }
 
-    pub(crate) fn outboxes(&self) -> impl Iterator<Item = &Arc<Outbox<K, V>>> {
-        self.shards.iter().filter_map(|shard| shard.outbox.get())
+    pub(crate) fn outbox_of(&self, hash: KeyHash) -> &Outbox<K, V> {
+        self.shards[self.shard_of(hash)].outbox()
     }
 
     #[inline]
@@ -189,5 +192,17 @@ impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) fn wants_refresh(&self, slot: &Slot<V>, now: Tick) -> bool {
         let is_shard_due = || self.shards[self.shard_of(slot.hash)].due.load(SeqCst) <= now;
         self.is_old(slot, now) && (!slot.meta.has_key_state() || is_shard_due())
+    }
+}
+
+/// A table of any key and value types.
+pub(crate) trait Measured: Any + Send + Sync {
+    fn info(&self, name: &str) -> TableInfo;
+}
+
+impl<K: Key, V: Value> Measured for Engine<K, V> {
+    fn info(&self, name: &str) -> TableInfo {
+        let (len, stats) = (self.counters.len(), self.counters.snapshot());
+        TableInfo { name: name.into(), len, weight: self.weight(), stats }
     }
 }

@@ -1,4 +1,99 @@
+//! What the public API cannot show: which locks a call takes, and where the timers stand.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use futures::executor::block_on;
+use tokio::runtime::Handle;
+use tokio::time::{advance, sleep};
+
 use crate::Table;
+
+const SECOND: Duration = Duration::from_secs(1);
+const HOUR: Duration = Duration::from_secs(3_600);
+
+/// Whether `call` ends on another thread while this one holds `locks`.
+fn ends_despite<Locks>(locks: Locks, call: impl Future<Output: Send> + Send) -> bool {
+    let (runtime, (end, ended)) = (Handle::current(), mpsc::channel());
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let _paused_clock = runtime.enter();
+            end.send(block_on(call))
+        });
+        (ended.recv_timeout(10 * SECOND).is_ok(), drop(locks)).0
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hit_needs_no_write_lock_while_its_key_refreshes_or_rests() {
+    let fail_slowly = |_: u8| async {
+        sleep(SECOND).await;
+        Err("down".into())
+    };
+    let builder = Table::builder().refresh_after(SECOND).error_backoff(HOUR);
+    let table = builder.loader_fn(fail_slowly).build();
+    table.set(1, 1).await;
+    sleep(2 * SECOND).await;
+    table.get(&1).await.unwrap();
+    for (wait, failures) in [(SECOND / 2, 0), (SECOND, 1)] {
+        sleep(wait).await;
+        assert_eq!((table.stats().loads, table.stats().load_errors), (1, failures));
+        let shard = table.engine.read_shard(table.engine.shard_of(table.engine.hash(1_u8)));
+        assert!(ends_despite(shard, table.get(&1)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn remembered_misses_send_no_other_keys_overwrite_to_the_side_data() {
+    let table = Table::builder().not_found_ttl(HOUR).loader_fn(|_: u32| async { Ok(None) }).build();
+    table.get_many(1..20_000).await.unwrap();
+    table.set(0, 0).await;
+    let shard = &table.engine.shards[table.engine.shard_of(table.engine.hash(0_u32))];
+    assert!(shard.has_states.load(SeqCst));
+    assert!(ends_despite(shard.lock_side(), table.set(0, 1)));
+    assert!(ends_despite(shard.lock_side(), table.update(&0, |n| n + 1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resize_leaves_no_shard_due_in_the_past() {
+    let table = Table::builder().expiry(HOUR).build();
+    for key in 0..30_000 {
+        table.set(key, ()).await;
+    }
+    // With no yield, so that the expirer cannot put a wrong time right.
+    table.engine.resize(100).for_each(drop);
+    let now = table.engine.clock.now();
+    assert!(table.engine.shards.iter().all(|shard| shard.due.load(SeqCst) > now));
+    assert_eq!((table.len(), table.engine.audit()), (100, 0));
+    sleep(HOUR + SECOND).await;
+    assert!(table.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_shard_compacts_its_timers_over_many_locks_and_loses_none() {
+    const KEYS: usize = 10_000;
+    let table = Table::builder().expiry(HOUR).build();
+    let (engine, shard) = (&table.engine, &table.engine.shards[0]);
+    let in_one_shard = (0_u64..).filter(|key| engine.shard_of(engine.hash(key)) == 0);
+    let keys = Vec::from_iter(in_one_shard.take(KEYS));
+    keys.iter().for_each(|key| _ = engine.set(*key, (), HOUR.into()));
+    advance(SECOND).await;
+    let is_compacting = || shard.lock_side().timers.is_compacting();
+    let mut rewritten = 0;
+    while !is_compacting() {
+        engine.delete_if(&keys[rewritten], |_| true);
+        engine.set(keys[rewritten], (), HOUR.into());
+        rewritten += 1;
+    }
+    sleep(SECOND).await;
+    assert!(!is_compacting(), "the expirer finishes what a write began");
+    assert!(shard.lock_side().timers.len() <= KEYS + 1);
+    sleep(HOUR - SECOND * 3 / 2).await;
+    assert_eq!(table.len(), rewritten);
+    sleep(SECOND).await;
+    assert_eq!((table.len(), engine.audit()), (0, 0));
+}
 
 /// The order that leaves such an excess is too rare for shuttle to find, so this sets it up.
 #[tokio::test]

@@ -1,6 +1,8 @@
 //! Writes to one key.
 
+use super::shard::is_key;
 use super::{Engine, Slot, Writer};
+use crate::clock::MILLISECOND;
 use crate::expiry::{Limits, Metadata};
 use crate::hash::Query;
 use crate::{Entry, Expiry, Key, Value};
@@ -10,13 +12,24 @@ impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) fn set(&self, key: K, value: V, expiry: Expiry) -> Option<V> {
         let (hash, weight) = (self.hash(&key), self.weigh(&key, &value));
         let limits = self.limits(expiry, &key, &value);
-        let mut slot;
-        let mut writer = self.write_with_room(hash, Some(weight));
-        slot = Slot::new(hash, value, Metadata::new(writer.now, limits));
-        if writer.overwrite(&key, &mut slot, weight) {
-            return Some(slot.value);
+        let (shard, mut entries, now) = self.lock_with_room(hash, Some(weight));
+        let meta = Metadata::new(now, limits);
+        // Timers go by the millisecond, and threads disagree a little on the time.
+        let served = now + MILLISECOND..=meta.deadline().next_multiple_of(MILLISECOND);
+        // The old entry is surely live, its timer serves the new one, and nobody else cares.
+        if let Some((_, old)) = entries.get_mut(hash.wide(), is_key(hash, &key))
+            && let old = old.get_mut()
+            && served.contains(&old.meta.deadline())
+            && !old.meta.has_key_state()
+            && !self.events.wants(&shard.outbox, hash)
+            && self.budget.get().is_none_or(|budget| budget.touch_if_weighs(old.seat, weight))
+        {
+            old.meta = meta;
+            return Some(std::mem::replace(&mut old.value, value));
         }
-        writer.put(key, slot, weight)
+        let mut new = Some((key, Slot::new(hash, value, meta)));
+        self.writer((shard, entries, now)).put(&mut new, weight);
+        new.map(|(_, old)| old.value)
     }
 
     pub(crate) fn set_if_absent(&self, key: K, value: V, expiry: Expiry) -> bool {
@@ -33,12 +46,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         is_allowed: impl FnOnce(&mut Writer<'_, K, V>, &K) -> bool,
     ) -> bool {
         let (hash, weight) = (self.hash(&key), self.weigh(&key, &value));
+        let mut new;
         let mut writer = self.write_with_room(hash, Some(weight));
         if !is_allowed(&mut writer, &key) {
             return false;
         }
-        let meta = Metadata::new(writer.now, limits);
-        writer.put(key, Slot::new(hash, value, meta), weight);
+        new = Some((key, Slot::new(hash, value, Metadata::new(writer.now, limits))));
+        writer.put(&mut new, weight);
         true
     }
 
@@ -66,7 +80,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         f: impl FnOnce(Option<&V>) -> V,
     ) -> Entry<V> {
         let hash = self.hash(&key);
-        let (value, entry);
+        let (value, entry, mut new);
         let mut writer = self.write_with_room(hash, None);
         let now = writer.now;
         let old = writer.live(hash, &key).map(|(_, slot)| slot);
@@ -77,7 +91,8 @@ impl<K: Key, V: Value> Engine<K, V> {
         };
         let weight = self.weigh(&key, &value);
         entry = meta.describe(value.clone(), &self.clock);
-        writer.put(key, Slot::new(hash, value, meta), weight);
+        new = Some((key, Slot::new(hash, value, meta)));
+        writer.put(&mut new, weight);
         entry
     }
 

@@ -7,10 +7,12 @@
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, LazyLock, OnceLock};
 
-use foldhash::HashMap;
-use futures::{FutureExt, Stream, stream};
+use dashmap::DashMap;
+use foldhash::fast::RandomState;
+use futures::{FutureExt, stream};
+use scopeguard::guard;
 use tokio::sync::broadcast::{self, error::RecvError};
 
 use super::inbox::Inbox;
@@ -26,7 +28,7 @@ const KEPT_CAPACITY: usize = 4;
 type Filter<K, V> = Box<dyn Fn(&Event<K, V>) -> bool + Send + Sync>;
 type Staged<K, V> = Vec<(KeyHash, Event<K, V>)>;
 /// By the address of their inbox, so that one of many leaves without a search.
-type Listeners<K, V> = BTreeMap<usize, Arc<Listener<K, V>>>;
+type Listeners<K, V> = Arc<BTreeMap<usize, Arc<Listener<K, V>>>>;
 
 /// The table's end of a filtered subscription or a watch.
 struct Listener<K, V> {
@@ -37,19 +39,6 @@ struct Listener<K, V> {
 }
 
 impl<K: Key, V: Value> Listener<K, V> {
-    /// Gives its id too.
-    fn new(keep: Filter<K, V>, buffer: usize) -> (usize, Arc<Self>) {
-        let inbox = Arc::new(Inbox::new(buffer));
-        let id = Arc::as_ptr(&inbox).addr();
-        (id, Arc::new(Self { keep, inbox, is_listening: AtomicBool::new(false) }))
-    }
-
-    fn listen(&self) -> impl Stream<Item = Event<K, V>> + use<K, V> {
-        self.is_listening.store(true, SeqCst);
-        let inbox = self.inbox.clone();
-        stream::poll_fn(move |cx| inbox.poll(cx))
-    }
-
     fn offer(&self, table: &str, event: &Event<K, V>) {
         if self.is_listening.load(SeqCst) && contain(table, || (self.keep)(event)) == Some(true) {
             match contain(table, || event.clone()) {
@@ -66,41 +55,17 @@ impl<K, V> Drop for Listener<K, V> {
     }
 }
 
-/// One shard's events on their way out, and the watches on its keys.
+/// One shard's events on their way out.
 pub(crate) struct Outbox<K, V> {
-    staged: Mutex<Staged<K, V>>,
+    /// A write adds to it under the shard's lock.
+    pub(crate) staged: Mutex<Staged<K, V>>,
     /// Held for a whole flush. Its buffer is swapped with `staged`.
     sending: Mutex<Staged<K, V>>,
-    watches: Mutex<HashMap<KeyHash, Listeners<K, V>>>,
 }
 
 impl<K, V> Outbox<K, V> {
-    pub(crate) fn new() -> Arc<Self> {
-        let (staged, sending, watches) = Default::default();
-        Arc::new(Self { staged, sending, watches })
-    }
-
-    /// The caller holds the shard's write lock.
-    pub(crate) fn stage(&self, hash: KeyHash, event: Event<K, V>) {
-        self.staged.lock().push((hash, event));
-    }
-
-    #[inline(never)]
-    fn is_watched(&self, hash: KeyHash) -> bool {
-        self.watches.lock().contains_key(&hash)
-    }
-
-    fn unwatch(&self, hash: KeyHash, id: usize) -> Option<Arc<Listener<K, V>>> {
-        let mut watches = self.watches.lock();
-        let listeners = watches.get_mut(&hash)?;
-        let listener = listeners.remove(&id);
-        if listeners.is_empty() {
-            watches.remove(&hash);
-        }
-        if watches.len() < watches.capacity() / 8 {
-            watches.shrink_to_fit();
-        }
-        listener
+    pub(crate) fn new() -> Box<Self> {
+        Box::new(Self { staged: Mutex::default(), sending: Mutex::default() })
     }
 }
 
@@ -109,18 +74,19 @@ impl<K, V> Outbox<K, V> {
 /// its undoing, for which nobody was there.
 pub(crate) struct Hub<K, V> {
     table: Arc<str>,
-    buffer: usize,
+    pub(crate) buffer: usize,
     broadcast_count: AtomicUsize,
     filtered_count: AtomicUsize,
     watch_count: AtomicUsize,
     /// Made on first use, since it allocates all its slots.
     channel: OnceLock<broadcast::Sender<Event<K, V>>>,
-    filtered: Mutex<Arc<Listeners<K, V>>>,
+    /// Watches are under their key's hash, and filtered subscriptions under `None`.
+    listeners: LazyLock<DashMap<Option<KeyHash>, Listeners<K, V>, RandomState>>,
 }
 
 impl<K: Key, V: Value> Hub<K, V> {
     pub(crate) fn new(table: Arc<str>, buffer: usize) -> Arc<Self> {
-        let (broadcast_count, filtered_count, watch_count, channel, filtered) = Default::default();
+        let (broadcast_count, filtered_count, watch_count, channel, listeners) = Default::default();
         Arc::new(Self {
             table,
             buffer,
@@ -128,31 +94,36 @@ impl<K: Key, V: Value> Hub<K, V> {
             filtered_count,
             watch_count,
             channel,
-            filtered,
+            listeners,
         })
     }
 
-    /// Whether an event for this key is worth building.
+    /// Whether an event for this key is worth building. A watched key's shard has an outbox.
     #[inline]
-    pub(crate) fn wants(&self, outbox: &OnceLock<Arc<Outbox<K, V>>>, hash: KeyHash) -> bool {
+    pub(crate) fn wants(&self, outbox: &OnceLock<Box<Outbox<K, V>>>, hash: KeyHash) -> bool {
         self.broadcast_count.load(SeqCst) | self.filtered_count.load(SeqCst) != 0
             || self.watch_count.load(SeqCst) != 0
-                && outbox.get().is_some_and(|outbox| outbox.is_watched(hash))
+                && outbox.get().is_some()
+                && self.listeners.contains_key(&Some(hash))
+    }
+
+    fn count_of(&self, watched: Option<KeyHash>) -> &AtomicUsize {
+        if watched.is_some() { &self.watch_count } else { &self.filtered_count }
     }
 
     /// The caller holds no lock.
     pub(crate) fn flush(&self, outbox: &Outbox<K, V>) {
         let mut sending = outbox.sending.lock();
         std::mem::swap(&mut *sending, &mut *outbox.staged.lock());
-        let filtered =
-            (self.filtered_count.load(SeqCst) != 0).then(|| self.filtered.lock().clone());
         for (hash, event) in sending.drain(..) {
-            for listener in filtered.iter().flat_map(|listeners| listeners.values()) {
-                listener.offer(&self.table, &event);
-            }
-            if self.watch_count.load(SeqCst) != 0 {
-                let watches = outbox.watches.lock().get(&hash).cloned();
-                watches.iter().flatten().for_each(|(_, watch)| watch.offer(&self.table, &event));
+            for watched in
+                [None, Some(hash)].into_iter().filter(|of| self.count_of(*of).load(SeqCst) != 0)
+            {
+                let listeners = self.listeners.get(&watched).map(|listeners| listeners.clone());
+                listeners
+                    .iter()
+                    .flat_map(|all| all.values())
+                    .for_each(|one| one.offer(&self.table, &event));
             }
             let channel = self.channel.get().filter(|_| self.broadcast_count.load(SeqCst) != 0);
             // Sending drops an event, this one or the oldest, and so may run a value's `Drop`.
@@ -161,62 +132,46 @@ impl<K: Key, V: Value> Hub<K, V> {
         sending.shrink_to(KEPT_CAPACITY);
     }
 
-    pub(crate) fn subscribe<'a>(
-        self: &Arc<Self>,
-        outboxes: impl Iterator<Item = &'a Arc<Outbox<K, V>>>,
-    ) -> Events<K, V> {
+    pub(crate) fn subscribe(self: &Arc<Self>, flush: impl FnOnce()) -> Events<K, V> {
         let channel = self.channel.get_or_init(|| broadcast::Sender::new(self.buffer));
         self.broadcast_count.fetch_add(1, SeqCst);
-        outboxes.for_each(|outbox| self.flush(outbox));
-        let leave = self.on_drop(|hub| _ = hub.broadcast_count.fetch_sub(1, SeqCst));
+        flush();
+        let leave = guard(Arc::downgrade(self), |hub| {
+            hub.upgrade().map(|hub| hub.broadcast_count.fetch_sub(1, SeqCst));
+        });
         Events::new(stream::unfold(channel.subscribe(), receive), leave)
     }
 
-    pub(crate) fn subscribe_filtered<'a>(
+    /// The events that pass `keep`, of all keys or of those with the `watched` hash.
+    pub(crate) fn listen(
         self: &Arc<Self>,
-        outboxes: impl Iterator<Item = &'a Arc<Outbox<K, V>>>,
+        watched: Option<KeyHash>,
         buffer: usize,
         keep: Filter<K, V>,
+        flush: impl FnOnce(),
     ) -> Events<K, V> {
-        let (id, listener) = Listener::new(keep, buffer);
-        Arc::make_mut(&mut self.filtered.lock()).insert(id, listener.clone());
-        self.filtered_count.fetch_add(1, SeqCst);
-        outboxes.for_each(|outbox| self.flush(outbox));
-        let leave = self.on_drop(move |hub| {
-            hub.filtered_count.fetch_sub(1, SeqCst);
-            // Bound to a name, so that the user's filter is dropped after the lock.
-            let _listener = Arc::make_mut(&mut hub.filtered.lock()).remove(&id);
+        let inbox = Arc::new(Inbox::new(buffer));
+        let (id, is_listening) = (Arc::as_ptr(&inbox).addr(), AtomicBool::new(false));
+        let listener = Arc::new(Listener { keep, inbox: inbox.clone(), is_listening });
+        Arc::make_mut(&mut self.listeners.entry(watched).or_default()).insert(id, listener.clone());
+        self.count_of(watched).fetch_add(1, SeqCst);
+        flush();
+        listener.is_listening.store(true, SeqCst);
+        let leave = guard(Arc::downgrade(self), move |hub| {
+            hub.upgrade().and_then(|hub| hub.remove(watched, id));
         });
-        Events::new(listener.listen(), leave)
+        Events::new(stream::poll_fn(move |cx| inbox.poll(cx)), leave)
     }
 
-    pub(crate) fn watch(
-        self: &Arc<Self>,
-        outbox: &Arc<Outbox<K, V>>,
-        hash: KeyHash,
-        key: K,
-    ) -> Events<K, V> {
-        let keep = Box::new(move |event: &Event<K, V>| event.key() == Some(&key));
-        let (id, listener) = Listener::new(keep, self.buffer);
-        outbox.watches.lock().entry(hash).or_default().insert(id, listener.clone());
-        self.watch_count.fetch_add(1, SeqCst);
-        self.flush(outbox);
-        let outbox = Arc::downgrade(outbox);
-        let leave = self.on_drop(move |hub| {
-            hub.watch_count.fetch_sub(1, SeqCst);
-            outbox.upgrade().and_then(|outbox| outbox.unwatch(hash, id));
-        });
-        Events::new(listener.listen(), leave)
-    }
-
-    /// A guard that calls `leave` when it is dropped, if the table is still there.
-    fn on_drop<F: FnOnce(&Self) + Send>(
-        self: &Arc<Self>,
-        leave: F,
-    ) -> impl Send + Sync + use<K, V, F> {
-        scopeguard::guard(Arc::downgrade(self), |hub: Weak<Self>| {
-            _ = hub.upgrade().map(|hub| leave(&hub));
-        })
+    /// It gives the listener, so that the user's filter is dropped after the lock.
+    fn remove(&self, watched: Option<KeyHash>, id: usize) -> Option<Arc<Listener<K, V>>> {
+        let count = self.count_of(watched).fetch_sub(1, SeqCst);
+        let listener = Arc::make_mut(&mut *self.listeners.get_mut(&watched)?).remove(&id);
+        self.listeners.remove_if(&watched, |_, listeners| listeners.is_empty());
+        if count.is_power_of_two() && self.listeners.len() < self.listeners.capacity() / 8 {
+            self.listeners.shrink_to_fit();
+        }
+        listener
     }
 }
 

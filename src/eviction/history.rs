@@ -41,14 +41,12 @@ impl Fingerprints {
         Self { buckets: vec![[EMPTY; SLOTS_PER_BUCKET]; buckets].into(), salt }
     }
 
-    #[inline]
     fn locate(&mut self, hash: KeyHash) -> (&mut [u16; SLOTS_PER_BUCKET], u16) {
         let bits = hash.remix(self.salt);
         let bucket = ((bits >> 32) * self.buckets.len() as u64) >> 32;
         (&mut self.buckets[bucket as usize], (bits as u16).max(EMPTY + 1))
     }
 
-    #[inline]
     pub(super) fn put(&mut self, hash: KeyHash) {
         let (bucket, fingerprint) = self.locate(hash);
         bucket.copy_within(..SLOTS_PER_BUCKET - 1, 1);

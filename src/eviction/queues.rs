@@ -74,6 +74,7 @@ impl Ticket {
 pub(super) struct Queues {
     queues: [VecDeque<Ticket>; 4],
     live: [usize; 4],
+    live_weight: [u64; 4],
     gone_tickets: usize,
     places: Vec<Place>,
     /// Empty while every weight is 1.
@@ -82,17 +83,20 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    #[inline]
     pub(super) fn count(&self, area: Area) -> usize {
         self.live[area as usize]
     }
 
-    #[inline]
     pub(super) fn len(&self) -> usize {
         self.live.iter().sum()
     }
 
-    #[inline]
+    /// The weight that is on probation, and the weight that is in main.
+    pub(super) fn area_weights(&self) -> (u64, u64) {
+        let [fresh, small, main, _] = self.live_weight;
+        (fresh + small, main)
+    }
+
     pub(super) fn weight(&self, index: u32) -> u64 {
         self.weights.get(index as usize).copied().unwrap_or(1)
     }
@@ -121,6 +125,7 @@ impl Queues {
     pub(super) fn push(&mut self, area: Area, ticket: Ticket) {
         self.places[ticket.index() as usize] = Place::In(area);
         self.live[area as usize] += 1;
+        self.live_weight[area as usize] += self.weight(ticket.index());
         let queue = &mut self.queues[area as usize];
         if queue.len() == queue.capacity() {
             queue.reserve_exact(queue.len() / 4 + 8);
@@ -128,7 +133,6 @@ impl Queues {
         queue.push_back(ticket);
     }
 
-    #[inline]
     pub(super) fn front(&mut self, area: Area) -> Option<Ticket> {
         let queue = &mut self.queues[area as usize];
         loop {
@@ -147,7 +151,7 @@ impl Queues {
     pub(super) fn pop(&mut self, area: Area) -> Option<Ticket> {
         let ticket = self.front(area)?;
         self.queues[area as usize].pop_front();
-        self.live[area as usize] -= 1;
+        self.leave(area, ticket.index());
         self.places[ticket.index() as usize] = Place::Leaving;
         Some(ticket)
     }
@@ -157,7 +161,7 @@ impl Queues {
     pub(super) fn remove(&mut self, index: u32) -> Option<Area> {
         let place = std::mem::replace(&mut self.places[index as usize], Place::Gone);
         let area = if let Place::In(area) = place {
-            self.live[area as usize] -= 1;
+            self.leave(area, index);
             self.gone_tickets += 1;
             Some(area)
         } else {
@@ -172,6 +176,11 @@ impl Queues {
             self.compact();
         }
         area
+    }
+
+    fn leave(&mut self, area: Area, index: u32) {
+        self.live[area as usize] -= 1;
+        self.live_weight[area as usize] -= self.weight(index);
     }
 
     #[cold]
@@ -206,6 +215,8 @@ impl Queues {
                 live.map(|ticket| (ticket.index(), ticket.hash, self.weight(ticket.index()))),
             );
             assert_eq!(entries.len() - before, self.count(area));
+            let weight = entries[before..].iter().map(|entry| entry.2).sum::<u64>();
+            assert_eq!(weight, self.live_weight[area as usize]);
         }
         let tickets: usize = self.queues.iter().map(VecDeque::len).sum();
         assert_eq!(tickets, entries.len() + self.gone_tickets);

@@ -32,7 +32,6 @@ impl Sketch {
         }
     }
 
-    #[inline]
     fn locate(&self, hash: KeyHash) -> (usize, [u64; 4]) {
         let bits = hash.remix(SALT);
         let block = ((bits >> 32) * self.blocks.len() as u64) >> 32;
@@ -45,7 +44,6 @@ impl Sketch {
         counts.fold(MAX_COUNT, u64::min)
     }
 
-    #[inline]
     pub(super) fn add(&mut self, hash: KeyHash, uses: u8) {
         let (block, shifts) = self.locate(hash);
         let mut largest_rise = 0;

@@ -76,7 +76,7 @@ impl Expirer {
 
         Clock::notice_runtime();
         // A table that was given its runtime has nowhere else to go.
-        let then = if tasks.is_pinned() { Status::Barred(runtime.id()) } else { Status::Stopped };
+        let then = tasks.pinned.as_ref().map_or(Status::Stopped, |only| Status::Barred(only.id()));
         tasks.spawn(&runtime, Run { expirer: self.clone(), then }.work(table.clone()));
     }
 }

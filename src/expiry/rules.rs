@@ -1,7 +1,5 @@
 //! Turns a requested `Expiry` and the table's settings into an entry's limits.
 
-use std::time::Duration;
-
 use super::metadata::{IdleLimit, Limits};
 use super::{Expiry, Fixed};
 use crate::clock::{self, Clock, NEVER, Tick};
@@ -54,18 +52,11 @@ impl<K, V> Rules<K, V> {
         let by = self.by.as_ref().zip(entry);
         let for_entry = by.map_or(Expiry::DEFAULT, |(by, (key, value))| by(key, value));
         let mut chosen = asked.or(for_entry).or(self.default);
-        if let Fixed::After(ttl) = &mut chosen.fixed {
-            *ttl = self.shorten(*ttl);
+        if let Fixed::After(ttl) = &mut chosen.fixed
+            && clock::span(*ttl) != NEVER
+        {
+            *ttl -= ttl.mul_f64(self.jitter * fastrand::f64()).min(*ttl);
         }
         chosen
-    }
-
-    fn shorten(&self, ttl: Duration) -> Duration {
-        let span = clock::span(ttl);
-        if span == NEVER || self.jitter == 0.0 {
-            return ttl;
-        }
-        let cut = span as f64 * self.jitter * fastrand::f64();
-        ttl.saturating_sub(Duration::from_micros(cut as u64))
     }
 }

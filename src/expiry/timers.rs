@@ -3,7 +3,8 @@
 //! Whatever has a deadline has a timer under its hash, due no later than that deadline rounded up
 //! to a millisecond. Hits, later deadlines and removals leave timers alone: one that falls due
 //! early is filed again. When left-over ones pile up, all are set aside, and those that are still
-//! needed come back a slice at a time. That is a compaction, and the shard is due until it ends.
+//! needed come back a slice at a time. That is a compaction, and the shard is due until it ends. The
+//! one exception is a shard that has put its distant timers off: see `Shard::unfiled_from`.
 //!
 //! With one TTL, timers arrive in order and go through a queue. The rest go through a heap.
 
@@ -110,20 +111,26 @@ impl Timers {
         self.compaction.is_some()
     }
 
-    /// Does one slice of a compaction. It leaves one timer for each hash that has a `deadline`.
+    /// Does one slice of a compaction. It leaves one timer for each hash that has a `deadline`,
+    /// unless that timer is due from `horizon` on.
     #[cold]
-    pub(crate) fn compact(&mut self, held: usize, deadline: impl Fn(KeyHash) -> Tick) {
+    pub(crate) fn compact(
+        &mut self,
+        held: usize,
+        horizon: Tick,
+        deadline: impl Fn(KeyHash) -> Tick,
+    ) {
         let mut compaction = self.compaction.take().unwrap_or_else(|| {
             let heap = take(&mut self.out_of_order).into_iter().map(|timer| timer.0);
             let unchecked = heap.chain(take(&mut self.in_order)).collect();
-            self.in_order.reserve_exact(held);
             Box::new(Compaction { unchecked, kept: HashSet::with_capacity(held) })
         });
         let Compaction { unchecked, kept } = &mut *compaction;
         // Latest first, so that each goes in front of those kept or filed before it.
         for timer in unchecked.drain(unchecked.len().saturating_sub(COMPACTION_SLICE)..).rev() {
-            let (due, deadline) = (self.due(Some(&timer)), deadline(timer.hash));
-            if deadline == NEVER || due >= deadline + MILLISECOND || !kept.insert(timer.hash) {
+            let due = self.due(Some(&timer));
+            let serves = |deadline| deadline != NEVER && due < deadline + MILLISECOND;
+            if due >= horizon || !serves(deadline(timer.hash)) || !kept.insert(timer.hash) {
                 continue;
             }
             match due <= self.due(self.in_order.front()) {
@@ -213,9 +220,29 @@ mod tests {
         }
         (0..1_000).for_each(|_| timers.file(unwanted, 3 * DAY, 0));
         assert!(timers.is_bloated(100) && !timers.is_bloated(200));
-        timers.compact(100, |hash| if hash == twice { DAY } else { NEVER });
+        timers.compact(100, 5 * DAY, |hash| match hash {
+            _ if hash == unwanted => NEVER,
+            _ if hash == twice => DAY,
+            _ => 5 * DAY,
+        });
         timers.shrink();
         assert_eq!((timers.len(), timers.earliest(twice)), (1, DAY));
         assert!(timers.in_order.capacity() < 16);
+    }
+
+    #[test]
+    fn compaction_checks_one_slice_at_a_time_and_keeps_what_is_filed_meanwhile() {
+        let (mut timers, checked) = (Timers::default(), std::cell::Cell::new(0));
+        let deadline = |_| {
+            checked.set(checked.get() + 1);
+            DAY
+        };
+        (0..3 * COMPACTION_SLICE).for_each(|n| timers.file(KeyHash::fold(n as u64 % 100), DAY, 0));
+        for slice in 1..=3 {
+            timers.compact(100, NEVER, deadline);
+            assert_eq!((checked.take(), timers.is_compacting()), (COMPACTION_SLICE, slice < 3));
+            timers.file(KeyHash::fold(100 + slice), slice * MILLISECOND, 0);
+        }
+        assert_eq!((timers.len(), timers.next_due()), (103, MILLISECOND));
     }
 }

@@ -37,6 +37,7 @@ pub(crate) struct Claim<K: Key, V: Value> {
 impl<K: Key, V: Value> Claim<K, V> {
     /// Any earlier claim on the key is revoked.
     pub(super) fn stake(
+        engine: &Engine<K, V>,
         writer: &mut Writer<'_, K, V>,
         hash: KeyHash,
         key: K,
@@ -44,7 +45,7 @@ impl<K: Key, V: Value> Claim<K, V> {
     ) -> Self {
         let flight = Flight::new(guarantee);
         writer.edit_state(hash, &key, |_, state| state.flight = Some(flight.clone()));
-        Self { engine: writer.engine().weak.clone(), key, hash, flight, is_detached: false }
+        Self { engine: engine.weak.clone(), key, hash, flight, is_detached: false }
     }
 
     /// A claim, unless the entry is young, or a load of it is running or paused.
@@ -61,7 +62,7 @@ impl<K: Key, V: Value> Claim<K, V> {
         }
         match writer.live(hash, &key).map(|(_, slot)| engine.is_old(slot, now)) {
             Some(true) if !is_loading => {
-                Some(Self::stake(&mut writer, hash, key, Guarantee::Loads))
+                Some(Self::stake(engine, &mut writer, hash, key, Guarantee::Loads))
             }
             None if is_old => {
                 let until = clock::after(now, clock::span(engine.loading.timeout));
@@ -136,6 +137,7 @@ impl<K: Key, V: Value> Claim<K, V> {
             None => engine.limits(Expiry::DEFAULT, &key, &value),
         };
         let weight = engine.weigh(&key, &value);
+        let mut new;
         let mut writer = engine.write_with_room(hash, Some(weight));
         let (born, stands) = (writer.now.saturating_sub(age), self.end(&mut writer));
         let meta = match writer.live(hash, &key).filter(|_| stands) {
@@ -143,7 +145,8 @@ impl<K: Key, V: Value> Claim<K, V> {
             None => Metadata::new(born, limits),
         };
         if stands && until > writer.now {
-            writer.put(key, Slot::new(hash, kept, meta.clone()), weight);
+            new = Some((key, Slot::new(hash, kept, meta.clone())));
+            writer.put(&mut new, weight);
         } else if stands {
             writer.delete_unseen(hash, &key);
         }

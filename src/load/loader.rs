@@ -84,10 +84,7 @@ impl<K: Key, V: Value> UserLoader<K, V> {
 
     /// How many keys one call takes.
     pub(crate) fn keys_per_call(&self) -> usize {
-        match self {
-            Self::Single(_) => 1,
-            Self::Batch(_) => usize::MAX,
-        }
+        if matches!(self, Self::Batch(_)) { usize::MAX } else { 1 }
     }
 
     /// A value or `None` for each key, in order.

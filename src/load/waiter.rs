@@ -60,7 +60,7 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
                 format!("a load in table `{}` asked for a key that it is loading", engine.name);
             return known(Err(Failure { error: Error::new(ErrorKind::Cycle, cause), stale: None }));
         }
-        let claim = Claim::stake(&mut writer, hash, key, own);
+        let claim = Claim::stake(engine, &mut writer, hash, key, own);
         (Self::new(engine, claim.flight.clone()), Some(claim))
     }
 }

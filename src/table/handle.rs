@@ -43,11 +43,7 @@ impl<K: Key, V: Value> Table<K, V> {
     /// assert!(ebbcache::Table::<String, u32>::new().is_empty());
     /// ```
     pub fn new() -> Self {
-        Self::with(Settings::default())
-    }
-
-    pub(crate) fn with(settings: Settings<K, V>) -> Self {
-        Self { engine: Engine::new(settings) }
+        Self { engine: Engine::new(Settings::default()) }
     }
 }
 

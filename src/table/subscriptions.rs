@@ -11,7 +11,7 @@ impl<K: Key, V: Value> Table<K, V> {
     /// [`event_buffer`](crate::Builder::event_buffer) behind gets [`Event::Lagged`] and carries
     /// on; it never slows the table. [`Events`] has an example.
     pub fn subscribe(&self) -> Events<K, V> {
-        self.engine.events.subscribe(self.engine.outboxes())
+        self.engine.events.subscribe(|| self.engine.flush_events())
     }
 
     /// The events that pass `keep`, in a queue of their own that grows on demand up to `buffer`
@@ -36,7 +36,7 @@ impl<K: Key, V: Value> Table<K, V> {
         buffer: usize,
         keep: impl Fn(&Event<K, V>) -> bool + Send + Sync + 'static,
     ) -> Events<K, V> {
-        self.engine.events.subscribe_filtered(self.engine.outboxes(), buffer, Box::new(keep))
+        self.engine.events.listen(None, buffer, Box::new(keep), || self.engine.flush_events())
     }
 
     /// The events of one key, present or not yet. It lags past
@@ -56,7 +56,9 @@ impl<K: Key, V: Value> Table<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let hash = self.engine.hash(key);
-        self.engine.events.watch(self.engine.outbox_of(hash), hash, key.to_owned().into())
+        let (hub, hash, key) = (&self.engine.events, self.engine.hash(key), key.to_owned().into());
+        let outbox = self.engine.outbox_of(hash);
+        let keep = Box::new(move |event: &Event<K, V>| event.key() == Some(&key));
+        hub.listen(Some(hash), hub.buffer, keep, || hub.flush(outbox))
     }
 }

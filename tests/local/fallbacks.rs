@@ -200,3 +200,13 @@ async fn a_value_that_falls_due_as_its_refresh_finds_nothing_never_answers() {
     assert_eq!(table.refresh(&1).await.unwrap(), None);
     assert!(table.get_via(&1, || async { Err("down".into()) }).await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_budget_in_small_units_still_remembers_misses() {
+    let source = Source::replying(Reply::Nothing);
+    let builder = Table::builder().max_weight(100, |_, _| 1).not_found_ttl(HOUR);
+    let table = builder.loader(source.clone()).build();
+    table.get_many(0..100).await.unwrap();
+    table.get_many(0..100).await.unwrap();
+    assert_eq!(source.calls(), 100);
+}

@@ -47,3 +47,27 @@ async fn a_moving_hot_set() {
 async fn keys_used_twice() {
     assert_floor(0.48, |_, time| time / 2 + time % 2 * 50).await;
 }
+
+#[tokio::test]
+async fn large_entries_that_nobody_reads_leave_the_hot_set_alone() {
+    const HOT_KEYS: u64 = 20_000;
+    const BUDGET: u64 = 5 * HOT_KEYS * 100;
+    for large in [BUDGET / 1_000, BUDGET / 100, BUDGET / 50, BUDGET / 20] {
+        let table = Table::builder().max_weight(BUDGET, |_, weight| *weight).build();
+        let mut rng = Rng::with_seed(7);
+        for key in 0..HOT_KEYS {
+            table.set(key, 100).await;
+        }
+        for time in 0..REQUESTS {
+            if time % 100 == 0 {
+                table.set(HOT_KEYS + time, large).await;
+            }
+            let key = rng.u64(..HOT_KEYS);
+            if !table.touch(&key).await {
+                table.set(key, 100).await;
+            }
+        }
+        let stats = table.stats();
+        assert!(stats.evicted > 0 && stats.hit_ratio() >= Some(0.99), "{large}: {stats:?}");
+    }
+}

@@ -218,3 +218,20 @@ async fn dropping_the_table_ends_its_loads() {
     drop(table);
     assert!(timeout(ms(1), ended).await.is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_large_get_many_lets_other_tasks_run() {
+    const KEYS: u32 = 20_000;
+    let table = Table::builder().loader_fn(|key: u32| async move { Ok(Some(key)) }).build();
+    for _cold_then_warm in 0..2 {
+        let (mut call, mut most_in_a_poll) = (Box::pin(table.get_many(0..KEYS)), 0);
+        let reads = || table.stats().hits + table.stats().misses;
+        let found = std::future::poll_fn(|cx| {
+            let (before, polled) = (reads(), call.as_mut().poll(cx));
+            most_in_a_poll = most_in_a_poll.max(reads() - before);
+            polled
+        });
+        assert_eq!(found.await.unwrap().len(), KEYS as usize);
+        assert_eq!(most_in_a_poll, 1_024);
+    }
+}

@@ -3,6 +3,7 @@
 mod backlog;
 mod cache2go;
 mod capacity;
+mod contention;
 mod events;
 mod expiry;
 mod fallbacks;

@@ -88,3 +88,40 @@ async fn on_the_real_clock_a_deadline_is_neither_early_nor_late() {
         }
     }
 }
+
+#[test]
+fn with_no_runtime_writes_reclaim_keys_that_are_never_touched_again() {
+    let table = Table::builder().expiry(ms(1)).build();
+    for round in 0..10 {
+        (0..5_000).for_each(|key| _ = block_on(table.set((round, key), ())));
+        assert!(table.len() < 10_000);
+        std::thread::sleep(ms(3));
+    }
+}
+
+#[test]
+fn writes_reclaim_for_an_expirer_whose_runtime_has_ended_or_is_not_driven() {
+    let (ended, undriven) = (paused().handle().clone(), paused());
+    for runtime in [ended, undriven.handle().clone()] {
+        paused().block_on(async {
+            let table = Table::builder().expiry(secs(1)).runtime(runtime).build();
+            for round in 0..10 {
+                for key in 0..5_000 {
+                    table.set((round, key), ()).await;
+                }
+                assert!(table.len() < 10_000);
+                sleep(secs(10)).await;
+            }
+        });
+    }
+}
+
+#[test]
+fn a_runtime_that_ends_with_a_long_queue_of_loads_fails_them_all() {
+    let load = |_: u32| std::future::pending();
+    let table = Table::<u32, ()>::builder().max_concurrent_loads(1).loader_fn(load).build();
+    let (runtime, mut caller) = (paused(), Box::pin(table.get_many(0..50_000)));
+    runtime.block_on(async { timeout(secs(1), &mut caller).await.unwrap_err() });
+    drop(runtime);
+    assert_eq!(block_on(caller).unwrap_err().kind(), ErrorKind::NoRuntime);
+}

@@ -28,12 +28,11 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     pub(crate) fn state(&mut self, hash: KeyHash, key: &K) -> Option<&KeyState<K, V>> {
         self.reap_states(hash);
         let budget = self.effects.engine.budget.get();
-        let state = self.side_if_any()?.states.find(hash.wide(), |state| state.key == *key)?;
+        let state = self.states()?.find(hash.wide(), |state| state.key == *key)?;
         budget.inspect(|budget| budget.touch(state.seat));
         Some(state)
     }
 
-    #[inline]
     pub(super) fn reap_states(&mut self, hash: KeyHash) {
         let now = self.now;
         self.edit_states(hash, |state| state.deadline() <= now, |_| {});
@@ -54,7 +53,6 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 
     /// Changes the states under `hash` that are `wanted`, in a way that stops them being so, and
     /// says whether there were any.
-    #[inline]
     pub(crate) fn edit_states(
         &mut self,
         hash: KeyHash,
@@ -71,7 +69,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     }
 
     pub(crate) fn edit_all_states(&mut self, edit: Edit<K, V>) {
-        for mut state in self.side_if_any().map(|side| take(&mut side.states)).unwrap_or_default() {
+        for mut state in self.states().map(take).unwrap_or_default() {
             self.hide(state.seat, u64::wrapping_neg);
             edit(&mut state);
             self.put_state(state);
@@ -83,7 +81,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     #[inline]
     pub(crate) fn revoke(&mut self, hash: KeyHash, key: impl Query<K>) -> bool {
         // First, since a due entry leaves a stale value behind.
-        let entry_has_state = self.live(hash, key).map(|(_, slot)| slot.meta.has_key_state());
+        let entry_has_state = self.check(hash, key);
         if entry_has_state != Some(false)
             && let Some(mut state) = self.take_state(hash, |state| key.is(&state.key))
         {
@@ -159,15 +157,13 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         });
     }
 
-    #[inline]
     fn take_state(
         &mut self,
         hash: KeyHash,
         wanted: impl Fn(&KeyState<K, V>) -> bool,
     ) -> Option<KeyState<K, V>> {
-        let states = &mut self.side_if_any()?.states;
-        let found = states.find_entry(hash.wide(), |state| state.hash == hash && wanted(state));
-        let (state, _) = found.ok()?.remove();
+        let is_wanted = |state: &KeyState<K, V>| state.hash == hash && wanted(state);
+        let (state, _) = self.states()?.find_entry(hash.wide(), is_wanted).ok()?.remove();
         self.hide(state.seat, u64::wrapping_neg);
         Some(state)
     }
@@ -192,6 +188,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         if !is_needed {
             return self.effects.drop_later(Some(state.key), None);
         }
+        self.effects.shard.has_states.store(true, Relaxed);
         self.side().states.insert_unique(hash.wide(), state, |state| state.hash.wide());
         if deadline != NEVER {
             self.file_timer(hash, deadline);

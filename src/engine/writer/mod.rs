@@ -8,13 +8,13 @@ mod entries;
 mod key_states;
 mod timing;
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use dashmap::RwLockWriteGuard;
 
 use super::Engine;
 use super::effects::Effects;
-use super::shard::{Entries, Side};
+use super::shard::{Entries, Shard, Side, States};
 use crate::clock::{NEVER, Tick};
 use crate::expiry::Reap;
 use crate::hash::KeyHash;
@@ -25,22 +25,21 @@ use crate::{Key, Value};
 const DUE_BATCHES: usize = 32;
 const DUE_BATCH: usize = 16;
 
+/// A shard, its entries and the time.
+type Locked<'a, K, V> = (&'a Shard<K, V>, RwLockWriteGuard<'a, Entries<K, V>>, Tick);
+
 /// The fields drop in order, so the effects run once both locks are released.
 pub(crate) struct Writer<'a, K: Key, V: Value> {
     /// Locked on first use, which most overwrites never come to.
     side: Option<MutexGuard<'a, Side<K, V>>>,
     entries: RwLockWriteGuard<'a, Entries<K, V>>,
     effects: Effects<'a, K, V>,
-    /// It may be 0.1 ms behind, unless `is_now_exact`.
+    /// It may be a little behind, unless `is_now_exact`.
     pub(crate) now: Tick,
     is_now_exact: bool,
 }
 
 impl<K: Key, V: Value> Writer<'_, K, V> {
-    pub(crate) fn engine(&self) -> &Engine<K, V> {
-        self.effects.engine
-    }
-
     /// The clock is read only once, so an entry that was found live stays so for this writer.
     #[inline]
     fn exact_now(&mut self) -> Tick {
@@ -56,22 +55,46 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     }
 
     #[inline]
-    fn side_if_any(&mut self) -> Option<&mut Side<K, V>> {
-        self.effects.shard.side.get().map(|_| self.side())
+    fn states(&mut self) -> Option<&mut States<K, V>> {
+        self.effects.shard.has_states.load(Relaxed).then(|| &mut self.side().states)
     }
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
-    /// The time is read under the lock, so that a wait for it cannot revive a due entry.
-    #[inline]
-    pub(crate) fn write_shard(&self, number: usize) -> Writer<'_, K, V> {
+    /// The one place where a shard is locked for writing. The time is read under the lock, unless
+    /// the caller has just read it, which is faster, and has not had to wait since.
+    #[inline(always)]
+    pub(super) fn lock(&self, number: usize, recent: Option<Tick>) -> Locked<'_, K, V> {
         if self.expirer.is_missing() {
             self.expirer.wake(&self.weak, &self.tasks);
         }
-        let shard = &self.shards[number];
-        let entries = shard.write(&self.map.shards()[number]);
-        let effects = Effects { engine: self, shard, chores: None };
-        Writer { side: None, entries, effects, now: self.clock.recent(), is_now_exact: false }
+        let (shard, entries) = (&self.shards[number], &self.map.shards()[number]);
+        #[cfg(test)]
+        crate::sync::explore::wait_while(|| entries.is_locked());
+        match entries.try_write() {
+            Some(entries) => (shard, entries, recent.unwrap_or_else(|| self.clock.now())),
+            None => (shard, shard.wait_to_write(entries), self.clock.now()),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn writer<'a>(
+        &'a self,
+        (shard, entries, now): Locked<'a, K, V>,
+    ) -> Writer<'a, K, V> {
+        Writer {
+            side: None,
+            entries,
+            effects: Effects::new(self, shard, now),
+            now,
+            is_now_exact: false,
+        }
+    }
+
+    pub(crate) fn write_shard(&self, number: usize) -> Writer<'_, K, V> {
+        let mut writer = self.writer(self.lock(number, None));
+        writer.is_now_exact = true;
+        writer
     }
 
     #[inline]
@@ -79,27 +102,26 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.write_shard(self.shard_of(hash))
     }
 
-    /// For a write that may add this much weight, or an amount that it learns only under the
-    /// lock. Due entries make room first, so that live ones need not.
-    #[inline]
     pub(crate) fn write_with_room(&self, hash: KeyHash, weight: Option<u64>) -> Writer<'_, K, V> {
-        let writer = self.write(hash);
-        if self.earliest_due.load(SeqCst) > writer.now || self.has_room_for(weight) {
-            return writer;
-        }
-        drop(writer);
-        self.reap_for_room(weight);
-        self.write(hash)
+        self.writer(self.lock_with_room(hash, weight))
     }
 
-    fn has_room_for(&self, weight: Option<u64>) -> bool {
-        let weight = weight.unwrap_or(if self.weigher.is_some() { u64::MAX } else { 1 });
-        self.budget.get().is_none_or(|budget| budget.has_room_for(weight))
+    /// For a write that may add this much weight, or an amount that it learns only under the
+    /// lock. Due entries make room first, so that live ones need not.
+    #[inline(always)]
+    pub(super) fn lock_with_room(&self, hash: KeyHash, weight: Option<u64>) -> Locked<'_, K, V> {
+        let now = self.clock.recent();
+        if self.earliest_due.load(SeqCst) <= now {
+            self.reap_for_room(weight);
+        }
+        self.lock(self.shard_of(hash), Some(now))
     }
 
     #[inline(never)]
     fn reap_for_room(&self, weight: Option<u64>) {
-        for _ in (0..DUE_BATCHES).take_while(|_| !self.has_room_for(weight)) {
+        let Some(budget) = self.budget.get() else { return };
+        let weight = weight.unwrap_or(if self.weigher.is_some() { u64::MAX } else { 1 });
+        for _ in (0..DUE_BATCHES).take_while(|_| !budget.has_room_for(weight)) {
             // Reset first: a time that is set during the scan then lowers it again by itself.
             self.earliest_due.store(NEVER, SeqCst);
             let Some((due, shard)) = self.due_times().zip(0..).min() else { return };
@@ -113,7 +135,7 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     #[cold]
     pub(super) fn reap_hash(&self, hash: KeyHash) {
-        self.write(hash).reap_hash(hash);
+        self.write(hash).reap_hash(hash, None);
     }
 
     /// Evicts up to `limit` entries while the table is over its budget, and says how many.

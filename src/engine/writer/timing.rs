@@ -1,14 +1,23 @@
 //! A writer's work on timers: filing them, following them up, and tidying as it unlocks.
 
 use std::hint::black_box;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::Writer;
 use crate::clock::{NEVER, SECOND, Tick};
 use crate::engine::shard::{Pair, Side, first_deadline, rehash};
+use crate::eviction::Seat;
+use crate::expiry::Timers;
 use crate::hash::KeyHash;
 use crate::{Key, Value};
 
+/// Where entries leave early, most timers would be filed only to be compacted away. So a shard
+/// that has had to compact files only those that fall due within this, and the rest later.
+const NEAR_FUTURE: Tick = 30 * SECOND;
+/// Timers that were put off are filed this long before the first is due, so that none is late.
+const FILING_LEAD: Tick = 2 * SECOND;
+/// They are filed in one step, so a shard that holds more than this puts none off.
+const SMALL_SHARD: usize = 8_192;
 /// An expirer this late counts as missing, as on a runtime that nobody drives.
 const EXPIRER_GRACE: Tick = 5 * SECOND;
 /// With no expirer, a write reclaims this many due entries. That outruns the one that it adds.
@@ -17,14 +26,16 @@ const REAPED_BY_A_WRITE: usize = 16;
 impl<K: Key, V: Value> Writer<'_, K, V> {
     #[inline]
     pub(super) fn file_timer(&mut self, hash: KeyHash, deadline: Tick) {
-        let now = self.now;
-        self.side().timers.file(hash, deadline, now);
+        let (now, unfiled_from) = (self.now, self.effects.shard.unfiled_from.load(Relaxed));
+        if deadline < unfiled_from || self.entries.len() > SMALL_SHARD {
+            self.side().timers.file(hash, deadline, now);
+        }
     }
 
     /// Follows up to `limit` due timers, and says how many there were, or `limit` while a
     /// compaction needs more turns.
     pub(in crate::engine) fn reap(&mut self, limit: usize) -> usize {
-        let (now, mut handled) = (self.exact_now(), 0);
+        let (now, mut handled, mut seats) = (self.exact_now(), 0, Vec::new());
         let side = self.side.get_or_insert_with(|| self.effects.shard.lock_side());
         // This tight loop's cache misses overlap, and the removals' would not.
         for hash in side.timers.queued_until(now).take(limit) {
@@ -37,23 +48,30 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             && let Some(hash) = self.side().timers.pop_due(now)
         {
             handled += 1;
-            self.reap_hash(hash);
+            self.reap_hash(hash, Some(&mut seats));
             let Some(Side { timers, states }) = self.side.as_deref_mut() else { break };
             match first_deadline(&self.entries, states, hash) {
                 NEVER => {}
                 deadline => timers.file(hash, deadline, now),
             }
         }
+        self.effects.engine.budget.get().inspect(|budget| budget.release_all(&mut seats));
         if self.side().timers.is_compacting() { limit } else { handled }
     }
 
-    /// Removes all that is due under `hash`.
+    /// Removes all that is due under `hash`. Given `seats`, it leaves their release to the caller,
+    /// since workers that release one at a time contend for the budget.
     #[inline]
-    pub(super) fn reap_hash(&mut self, hash: KeyHash) {
+    pub(super) fn reap_hash(&mut self, hash: KeyHash, mut seats: Option<&mut Vec<Seat>>) {
         let now = self.exact_now();
         let is_due =
             |(_, slot): &Pair<K, V>| slot.get().hash == hash && !slot.get().meta.is_live(now);
-        while let Some((key, slot)) = self.take(hash, is_due) {
+        while let Some((key, mut slot)) = self.take(hash, is_due) {
+            if let Some(seats) =
+                seats.as_mut().filter(|_| self.effects.engine.loading.stale_if_error == 0)
+            {
+                seats.push(std::mem::replace(&mut slot.seat, Seat::NONE));
+            }
             self.expire(key, slot);
         }
         self.reap_states(hash);
@@ -63,38 +81,59 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     #[inline(never)]
     fn tidy(&mut self) {
         let (engine, shard) = (self.effects.engine, self.effects.shard);
-        let was_due = shard.due.load(SeqCst);
-        if was_due <= self.now
-            && (engine.expirer.is_missing() || was_due + EXPIRER_GRACE <= self.now)
-        {
+        let (was_due, held) =
+            (shard.due.load(SeqCst), self.entries.len() + self.side().states.len());
+        let mut unfiled_from = shard.unfiled_from.load(Relaxed);
+        if unfiled_from != NEVER && (unfiled_from <= self.now + FILING_LEAD || held > SMALL_SHARD) {
+            unfiled_from = NEVER;
+            self.file_all();
+        }
+        let grace = if engine.expirer.is_missing() { 0 } else { EXPIRER_GRACE };
+        if was_due + grace <= self.now {
             self.reap(REAPED_BY_A_WRITE);
         }
-        let now = self.now;
-        // In a backlog, what a shrink would move is about to leave anyway.
-        let has_backlog = self.side_if_any().is_some_and(|side| side.timers.next_due() <= now);
-        if !has_backlog && is_sparse(self.entries.len(), self.entries.capacity()) {
-            let wanted = self.entries.len() * 2;
-            self.entries.shrink_to(wanted, rehash);
+        let (now, Some(Side { timers, states })) = (self.now, self.side.as_deref_mut()) else {
+            return;
+        };
+        if timers.is_bloated(held) && held <= SMALL_SHARD {
+            unfiled_from = unfiled_from.min(now + NEAR_FUTURE);
+            shard.unfiled_from.store(unfiled_from, Relaxed);
         }
-        let Some(Side { timers, states }) = self.side.as_deref_mut() else { return };
-        if is_sparse(states.len(), states.capacity()) {
-            states.shrink_to(states.len() * 2, |state| state.hash.wide());
-        }
-        let held = self.entries.len() + states.len();
-        if timers.is_compacting() || timers.is_bloated(held) {
-            timers.compact(held, |hash| first_deadline(&self.entries, states, hash));
-        }
-        if !has_backlog && !timers.is_compacting() {
-            timers.shrink();
+        if timers.is_bloated(held) || timers.is_compacting() {
+            timers.compact(held, unfiled_from, |hash| first_deadline(&self.entries, states, hash));
         }
         let due = if timers.is_compacting() { now.min(was_due) } else { timers.next_due() };
+        // In a backlog, what a shrink would move is about to leave anyway.
+        if due > now {
+            timers.shrink();
+            if is_sparse(self.entries.len(), self.entries.capacity()) {
+                let wanted = self.entries.len() * 2;
+                self.entries.shrink_to(wanted, rehash);
+            }
+            if is_sparse(states.len(), states.capacity()) {
+                states.shrink_to(states.len() * 2, |state| state.hash.wide());
+            }
+        }
+        if states.is_empty() && shard.has_states.load(Relaxed) {
+            shard.has_states.store(false, Relaxed);
+        }
+        let due = due.min(if unfiled_from == NEVER { NEVER } else { unfiled_from - FILING_LEAD });
         if due != was_due {
             shard.due.store(due, SeqCst);
         }
         if due < was_due {
             engine.earliest_due.fetch_min(due, SeqCst);
-            self.effects.chores().wakes_expirer = true;
+            self.effects.wakes_expirer = true;
         }
+    }
+
+    /// Files the timers that were put off.
+    #[cold]
+    fn file_all(&mut self) {
+        self.effects.shard.unfiled_from.store(NEVER, Relaxed);
+        self.side().timers = Timers::default();
+        self.edit_all_states(|_| {});
+        self.drain(|writer, key, slot| writer.insert(key, slot, NEVER));
     }
 }
 

@@ -28,7 +28,7 @@ impl Cache {
             self.uses.bump(*index);
             return None;
         }
-        let mut arrival = self.policy.arrive(hash, is_full, &self.uses);
+        let mut arrival = self.policy.arrive(hash, 1, is_full, &self.uses);
         let victim = is_full.then(|| self.policy.victim(&mut arrival, &self.uses).unwrap());
         self.held.insert(hash, self.policy.link(hash, 1, arrival, &self.uses).unwrap());
         let victim = victim?;
@@ -116,7 +116,7 @@ fn probation_follows_the_near_misses_between_its_bounds() {
     let mut target_after = |misses: u64, of: fn(&mut History, KeyHash)| {
         for hash in (5_000..5_000 + misses).map(KeyHash::fold) {
             of(cache.policy.history.as_mut().unwrap(), hash);
-            cache.policy.arrive(hash, false, &cache.uses);
+            cache.policy.arrive(hash, 1, false, &cache.uses);
         }
         cache.policy.target
     };

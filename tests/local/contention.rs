@@ -1,0 +1,58 @@
+//! Writers that have to wait for a shard's lock.
+
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread;
+
+use ebbcache::Table;
+use futures::executor::block_on;
+
+use crate::support::*;
+
+/// A reader stays inside `clone`, and so holds the read lock, until the next has come in. The lock
+/// is then never free, unless the table holds a reader back.
+#[derive(Default)]
+struct Relay(Arc<(Mutex<u32>, Condvar)>);
+
+impl Clone for Relay {
+    fn clone(&self) -> Self {
+        let (entered, changed) = &*self.0;
+        let mut count = entered.lock().unwrap();
+        *count += 1;
+        changed.notify_all();
+        let own = *count;
+        drop(changed.wait_timeout_while(count, ms(200), |count| *count == own).unwrap());
+        Self(self.0.clone())
+    }
+}
+
+#[test]
+fn readers_that_always_overlap_do_not_starve_a_writer() {
+    const READS: u32 = 50_000;
+    let (table, relay) = (Table::new(), Relay::default());
+    let gate = relay.0.clone();
+    block_on(table.set(1, Some(relay)));
+    thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| (0..READS).find(|_| block_on(table.get(&1)).flatten().is_none()));
+        }
+        drop(gate.1.wait_while(gate.0.lock().unwrap(), |count| *count < 10).unwrap());
+        block_on(table.set(1, None));
+    });
+    assert!(*gate.0.lock().unwrap() < READS, "the writer waited until the readers stopped");
+}
+
+#[test]
+fn a_set_that_waits_past_the_old_deadline_replaces_nothing() {
+    let table = Table::new();
+    block_on(table.set_with(1, "old", ms(500)));
+    thread::scope(|scope| {
+        let mut writer = None;
+        block_on(table.delete_if(&1, |_| {
+            writer = Some(scope.spawn(|| block_on(table.set(1, "new"))));
+            thread::sleep(ms(510));
+            false
+        }));
+        assert_eq!(writer.expect("the entry was live").join().unwrap(), None);
+    });
+    assert_eq!(table.stats().expired, 1);
+}

@@ -1,0 +1,74 @@
+//! What misses, queued loads and subscriptions allocate. It is one test, since the heap is shared
+//! by the whole program.
+
+#[path = "support/heap.rs"]
+mod heap;
+
+use std::time::Duration;
+
+use ebbcache::Table;
+use futures::FutureExt;
+use tokio::task::unconstrained;
+use tokio::time::timeout;
+
+const TTL: Duration = Duration::from_secs(600);
+
+#[tokio::test(start_paused = true)]
+async fn what_is_not_an_entry_is_bounded_too() {
+    remembered_misses_and_errors_keep_to_a_budget_in_bytes().await;
+    a_queued_key_costs_under_a_kilobyte().await;
+    dropping_a_subscription_copies_none_of_the_others();
+}
+
+async fn remembered_misses_and_errors_keep_to_a_budget_in_bytes() {
+    const BUDGET: isize = 4 << 20;
+    for (key_bytes, error_bytes) in [(8, None), (1_000, None), (8, Some(1_000))] {
+        let base = heap::live();
+        let answer = move || error_bytes.map_or(Ok(None), |bytes| Err("e".repeat(bytes).into()));
+        let table = Table::builder()
+            .max_weight(BUDGET as u64, |_, value: &String| value.len() as u64)
+            .not_found_ttl(TTL)
+            .error_backoff(TTL)
+            .loader_fn(move |_: String| async move { answer() })
+            .build();
+        for id in 0..40_000 {
+            _ = table.get(&format!("{id:0key_bytes$}")).await;
+        }
+        let used = heap::live() - base;
+        assert!(
+            (BUDGET / 2..BUDGET * 3 / 2).contains(&used),
+            "{key_bytes} {error_bytes:?}: {used}"
+        );
+    }
+}
+
+async fn a_queued_key_costs_under_a_kilobyte() {
+    const KEYS: u64 = 50_000;
+    let build = || {
+        let builder = Table::<u64, u64>::builder().max_concurrent_loads(1);
+        builder.loader_fn(|_| std::future::pending()).build()
+    };
+    let (table, base) = (build(), heap::live());
+    let mut together = Box::pin(table.get_many(0..KEYS));
+    timeout(Duration::from_secs(1), &mut together).await.unwrap_err();
+    let each = (heap::live() - base) / KEYS as isize;
+    assert!(table.stats().misses == KEYS && each < 1_000, "{each} bytes in one call");
+
+    let (table, keys, base) = (build(), Vec::from_iter(0..KEYS), heap::live());
+    let mut apart = Vec::from_iter(keys.iter().map(|key| Box::pin(table.get(key))));
+    for call in &mut apart {
+        assert!(unconstrained(call).now_or_never().is_none());
+    }
+    let each = (heap::live() - base) / KEYS as isize;
+    assert!(table.stats().misses == KEYS && each < 1_000, "{each} bytes in a call each");
+}
+
+fn dropping_a_subscription_copies_none_of_the_others() {
+    const EACH_KIND: usize = 5_000;
+    let table = Table::<u8, u8>::new();
+    let both = |_| (table.watch(&1), table.subscribe_filtered(1, |_| true));
+    let subscriptions = Vec::from_iter((0..EACH_KIND).map(both));
+    let before = heap::HEAP.stats().bytes_allocated;
+    drop(subscriptions);
+    assert!(heap::HEAP.stats().bytes_allocated - before < EACH_KIND * 100);
+}
