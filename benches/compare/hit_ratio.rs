@@ -11,11 +11,12 @@ use crate::{chart, trace};
 
 const NAMES: [&str; 5] = ["ebbcache", "moka", "quick_cache", "LRU", "optimum"];
 /// Capacities, in percent of a trace's distinct keys.
-const SIZES: [u64; 3] = [1, 5, 20];
+pub const SIZES: [u64; 3] = [1, 5, 20];
 
 type Ratios = [f64; NAMES.len()];
 
-pub fn run(folder: &Path, chart: Option<&Path>) -> Result<(), BoxError> {
+/// Shows `visit` each trace's name, its requests and its number of distinct keys.
+pub fn each_trace(folder: &Path, mut visit: impl FnMut(&str, &[u64], u64)) -> Result<(), BoxError> {
     let listing =
         folder.read_dir().map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
     let mut paths = listing.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
@@ -28,6 +29,16 @@ pub fn run(folder: &Path, chart: Option<&Path>) -> Result<(), BoxError> {
         return Err(format!("{} has no .txt or .gz file", folder.display()).into());
     }
 
+    for path in &paths {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let requests = trace::read(path)?;
+        let distinct = requests.iter().max().map_or(0, |last| last + 1);
+        visit(name.trim_end_matches(".gz").trim_end_matches(".txt"), &requests, distinct);
+    }
+    Ok(())
+}
+
+pub fn run(folder: &Path, chart: Option<&Path>) -> Result<(), BoxError> {
     println!(
         "{:<22}{:>9}{}",
         "trace",
@@ -41,20 +52,16 @@ pub fn run(folder: &Path, chart: Option<&Path>) -> Result<(), BoxError> {
         );
     };
     let (mut rows, mut all) = (Vec::new(), Vec::new());
-    for (done, path) in paths.iter().enumerate() {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let name = name.trim_end_matches(".gz").trim_end_matches(".txt");
-        let requests = trace::read(path)?;
-        let distinct = requests.iter().max().map_or(0, |last| last + 1);
+    each_trace(folder, |name, requests, distinct| {
         let cells = SIZES.map(|percent| {
             let capacity = (distinct * percent / 100).max(100);
-            let ratios = runtime(0).block_on(measure(&requests, distinct as usize, capacity));
-            print(&format!("{}/{} {name}", done + 1, paths.len()), &capacity.to_string(), ratios);
+            let ratios = runtime(0).block_on(measure(requests, distinct as usize, capacity));
+            print(name, &capacity.to_string(), ratios);
             ratios
         });
         rows.push((name.into(), NAMES.into_iter().zip(mean(&cells)).collect()));
         all.extend(cells);
-    }
+    })?;
     print("mean", "", mean(&all));
     rows.push(("mean".into(), NAMES.into_iter().zip(mean(&all)).collect()));
     chart.map_or(Ok(()), |path| {

@@ -3,12 +3,14 @@
 mod caches;
 mod chart;
 mod expiry;
+mod extremes;
 mod hit_ratio;
 mod loading;
 mod rounds;
 mod scale;
 mod speed;
 mod trace;
+mod weighted;
 mod workload;
 
 use std::path::PathBuf;
@@ -25,6 +27,8 @@ enum Part {
     Variants,
     Listeners,
     Scale,
+    /// The longest waits that unusual loads cause.
+    Extremes,
 }
 
 #[derive(Parser)]
@@ -34,6 +38,9 @@ struct Arguments {
     /// Measures hit ratios on the trace files in this folder instead
     #[arg(long)]
     traces: Option<PathBuf>,
+    /// With --traces, gives keys sizes and bounds the caches by weight
+    #[arg(long, requires = "traces", conflicts_with = "chart")]
+    weighted: bool,
     /// Draws the speeds or the hit ratios in this SVG file
     #[arg(long)]
     chart: Option<PathBuf>,
@@ -42,9 +49,13 @@ struct Arguments {
     bench: bool,
 }
 
-fn run(Arguments { parts, traces, chart, .. }: Arguments) -> Result<(), BoxError> {
+fn run(Arguments { parts, traces, weighted, chart, .. }: Arguments) -> Result<(), BoxError> {
     if let Some(folder) = traces {
-        return hit_ratio::run(&folder, chart.as_deref());
+        return if weighted {
+            weighted::run(&folder)
+        } else {
+            hit_ratio::run(&folder, chart.as_deref())
+        };
     }
     let usual = [Part::Speed, Part::Expiry, Part::Loading];
     for part in if parts.is_empty() { &usual[..] } else { &parts } {
@@ -55,6 +66,7 @@ fn run(Arguments { parts, traces, chart, .. }: Arguments) -> Result<(), BoxError
             Part::Variants => speed::variants(),
             Part::Listeners => speed::listeners(),
             Part::Scale => scale::run(),
+            Part::Extremes => extremes::run(),
         }
     }
     Ok(())
