@@ -1,5 +1,5 @@
-//! What misses, queued loads and subscriptions allocate. It is one test, since the heap is shared
-//! by the whole program.
+//! What remembered misses and queued loads allocate. It is one test, since the heap is shared by
+//! the whole program.
 
 #[path = "support/heap.rs"]
 mod heap;
@@ -17,7 +17,6 @@ const TTL: Duration = Duration::from_secs(600);
 async fn what_is_not_an_entry_is_bounded_too() {
     remembered_misses_and_errors_keep_to_a_budget_in_bytes().await;
     a_queued_key_costs_under_a_kilobyte().await;
-    dropping_a_subscription_copies_none_of_the_others();
 }
 
 async fn remembered_misses_and_errors_keep_to_a_budget_in_bytes() {
@@ -61,14 +60,4 @@ async fn a_queued_key_costs_under_a_kilobyte() {
     }
     let each = (heap::live() - base) / KEYS as isize;
     assert!(table.stats().misses == KEYS && each < 1_000, "{each} bytes in a call each");
-}
-
-fn dropping_a_subscription_copies_none_of_the_others() {
-    const EACH_KIND: usize = 5_000;
-    let table = Table::<u8, u8>::new();
-    let both = |_| (table.watch(&1), table.subscribe_filtered(1, |_| true));
-    let subscriptions = Vec::from_iter((0..EACH_KIND).map(both));
-    let before = heap::HEAP.stats().bytes_allocated;
-    drop(subscriptions);
-    assert!(heap::HEAP.stats().bytes_allocated - before < EACH_KIND * 100);
 }

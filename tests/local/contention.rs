@@ -43,7 +43,9 @@ fn readers_that_always_overlap_do_not_starve_a_writer() {
 
 #[test]
 fn a_set_that_waits_past_the_old_deadline_replaces_nothing() {
-    let table = Table::new();
+    // Nobody drives the expirer, so it cannot be first to the lock.
+    let undriven = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let table = Table::builder().runtime(undriven.handle().clone()).build();
     block_on(table.set_with(1, "old", ms(500)));
     thread::scope(|scope| {
         let mut writer = None;
