@@ -4,6 +4,7 @@ mod conformance;
 #[cfg(all(feature = "redis", feature = "postgres"))]
 mod faults;
 mod fleet;
+mod late_answers;
 mod memory;
 #[cfg(all(feature = "redis", feature = "postgres"))]
 mod on_postgres;
