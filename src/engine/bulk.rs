@@ -4,9 +4,9 @@
 use std::iter::from_fn;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::Engine;
 use super::key_state::KeyState;
-use super::shard::{Slot, each_with_hash};
+use super::shard::each_with_hash;
+use super::{Engine, Slot};
 use crate::eviction::Budget;
 use crate::pace::ENTRIES_PER_YIELD;
 use crate::{Key, Value};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::SetOnce;
 
-use super::shard::Slot;
+use super::slot::Slot;
 use crate::Error;
 use crate::sync::{AtomicU64, AtomicUsize};
 

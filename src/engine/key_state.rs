@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::flight::Flight;
-use super::shard::Slot;
+use super::slot::Slot;
 use crate::Error;
 use crate::clock::{NEVER, Tick};
 use crate::eviction::Seat;

@@ -11,6 +11,7 @@ mod flight;
 mod key_state;
 mod settings;
 mod shard;
+mod slot;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,6 @@ mod writes;
 pub(crate) use flight::{Failure, Flight, Guarantee, Outcome};
 pub(crate) use key_state::KeyState;
 pub(crate) use settings::Settings;
-pub(crate) use shard::Slot;
+pub(crate) use slot::Slot;
 pub(crate) use state::{Engine, Measured};
 pub(crate) use writer::Writer;

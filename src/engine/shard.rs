@@ -8,10 +8,10 @@ use dashmap::{RwLock, RwLockReadGuard, RwLockWriteGuard, SharedValue};
 use hashbrown::{HashTable, raw::RawTable};
 
 use super::key_state::KeyState;
+use super::slot::Slot;
 use crate::clock::{NEVER, Tick};
 use crate::events::Outbox;
-use crate::eviction::Seat;
-use crate::expiry::{Metadata, Timers};
+use crate::expiry::Timers;
 use crate::hash::{KeyHash, Query};
 use crate::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard};
 
@@ -19,24 +19,6 @@ use crate::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard};
 const WRITE_ATTEMPTS: usize = 7;
 /// A reader is held back no longer, since it may hold the very lock that the writer waits for.
 const READER_PATIENCE: Duration = Duration::from_secs(1);
-
-#[derive(Clone)]
-pub(crate) struct Slot<V> {
-    pub(crate) value: V,
-    pub(crate) meta: Metadata,
-    pub(super) hash: KeyHash,
-    pub(super) seat: Seat,
-}
-
-impl<V: Clone> Slot<V> {
-    pub(crate) fn new(hash: KeyHash, value: V, meta: Metadata) -> Self {
-        Self { value, meta, hash, seat: Seat::NONE }
-    }
-
-    pub(crate) fn value(&self) -> V {
-        self.value.clone()
-    }
-}
 
 pub(super) type Pair<K, V> = (K, SharedValue<Slot<V>>);
 pub(super) type Entries<K, V> = RawTable<Pair<K, V>>;

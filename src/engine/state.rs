@@ -10,7 +10,8 @@ use dashmap::{DashMap, RwLockReadGuard};
 use foldhash::fast::RandomState;
 
 use super::settings::{LoadSettings, Settings, Weigher};
-use super::shard::{Entries, Shard, Slot, is_key};
+use super::shard::{Entries, Shard, is_key};
+use super::slot::Slot;
 use crate::clock::{Clock, NEVER, Tick};
 use crate::events::{Hub, Outbox};
 use crate::eviction::Budget;

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::backend::{Backend, Fault, Reply};
-use super::feed::{Feed, Proof};
+use super::feed::Proof;
 use super::link::{Link, within};
 use crate::{BoxError, Error, ErrorKind};
 
@@ -72,7 +72,8 @@ pub(super) async fn start(
     within(connect_limit, server.connect()).await?;
     server.prepare().await?;
 
-    let link = Link::new(server.clone(), Arc::new(Feed::default()), Some(timeout));
+    let (feed, outage) = Default::default();
+    let link = Arc::new(Link { backend: server.clone(), feed, timeout: Some(timeout), outage });
     let ((first, proved), closed) = (oneshot::channel(), CancellationToken::new());
     let started = (link.clone(), closed.clone().drop_guard());
     tokio::spawn(closed.run_until_cancelled_owned(async move {
