@@ -24,8 +24,6 @@ const COUNTERS: [Metric; 9] = [
     ("ebbcache_evictions_total", "Entries evicted for the budget", Unit::Count, |s| s.evicted),
     ("ebbcache_store_errors_total", "Failed calls to the store", Unit::Count, |s| s.store_errors),
 ];
-const GAUGES: [(&str, &str); 2] =
-    [("ebbcache_entries", "Entries in memory"), ("ebbcache_weight", "Their total weight")];
 
 struct Tracked {
     name: String,
@@ -86,10 +84,10 @@ pub fn report_metrics() {
     for (name, help, unit, _) in COUNTERS {
         describe_counter!(name, unit, help);
     }
-    for (nth, (name, help)) in GAUGES.into_iter().enumerate() {
-        describe_gauge!(name, help);
-        sizes
-            .iter()
-            .for_each(|(table, size)| gauge!(name, "table" => table.clone()).set(size[nth] as f64));
+    describe_gauge!("ebbcache_entries", "Entries in memory");
+    describe_gauge!("ebbcache_weight", "Their total weight");
+    for (table, [len, weight]) in sizes {
+        gauge!("ebbcache_entries", "table" => table.clone()).set(len as f64);
+        gauge!("ebbcache_weight", "table" => table).set(weight as f64);
     }
 }

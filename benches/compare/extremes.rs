@@ -1,12 +1,14 @@
 //! The longest waits that unusual loads cause, each at two sizes to show how it grows.
 
+use std::collections::HashMap;
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use ebbcache::Table;
+use ebbcache::{BatchLoader, BoxError, Table, async_trait};
 use futures::executor::block_on;
 use tokio::task::unconstrained;
+use tokio::time::timeout;
 
 use crate::caches::TTL;
 use crate::rounds::{Entrant, compare};
@@ -20,6 +22,7 @@ pub fn run() {
     row("dropping watches of one key", [("160,000", 160_000), ("16,000", 16_000)], drop_watches);
     let sizes = [("1M", 1_000_000), ("100,000", 100_000)];
     row("longest poll of a cold get_many", sizes, longest_poll_of_get_many);
+    row("cancelling two queued batches", sizes, cancel_overlapping_batches);
     row("one set that evicts 90%", sizes, displace_most);
     row(
         "longest set while keys turn over",
@@ -80,6 +83,28 @@ fn longest_poll_of_get_many(keys: u64) -> Duration {
     }));
     assert_eq!(found.expect("no load fails").len() as u64, keys);
     longest
+}
+
+struct Stalled;
+
+#[async_trait]
+impl BatchLoader<u64, ()> for Stalled {
+    async fn load_many(&self, _: &[u64]) -> Result<HashMap<u64, ()>, BoxError> {
+        std::future::pending().await
+    }
+}
+
+/// The second batch waits for half of the first one's keys.
+fn cancel_overlapping_batches(keys: u64) -> Duration {
+    let table = Table::builder().max_concurrent_loads(1).batch_loader(Stalled).build();
+    runtime(0).block_on(async {
+        let mut calls =
+            [keys..keys + 1, 0..keys, 0..keys / 2].map(|keys| Box::pin(table.get_many(keys)));
+        for call in &mut calls {
+            timeout(Duration::from_secs(1), call).await.expect_err("the loader never answers");
+        }
+        time(|| drop(calls))
+    })
 }
 
 fn displace_most(entries: u64) -> Duration {

@@ -3,15 +3,13 @@
 use std::mem::needs_drop;
 use std::sync::atomic::Ordering::SeqCst;
 
-use smallvec::SmallVec;
-
-use super::Engine;
 use super::shard::Shard;
+use super::{Engine, Slot};
 use crate::clock::Tick;
 use crate::contain::contain;
 use crate::eviction::{Seat, Victims};
 use crate::hash::KeyHash;
-use crate::{Event, Key, Value};
+use crate::{Error, Event, Key, Value};
 
 pub(super) struct Effects<'a, K: Key, V: Value> {
     pub(super) engine: &'a Engine<K, V>,
@@ -23,11 +21,17 @@ pub(super) struct Effects<'a, K: Key, V: Value> {
     /// The most weight that one entry asked the budget for, or 0.
     heaviest: u64,
     victims: Victims,
-    garbage: Option<Box<Garbage<K, V>>>,
+    garbage: Vec<Garbage<K, V>>,
 }
 
-/// Keys, values and other things whose `Drop` is user code, which may look at the table.
-type Garbage<K, V> = (SmallVec<[K; 1]>, SmallVec<[V; 1]>, Vec<Box<dyn Send>>);
+/// Its `Drop` is user code, which may look at the table.
+#[expect(dead_code, reason = "it is held only to be dropped")]
+pub(super) enum Garbage<K, V> {
+    Key(K),
+    Value(V),
+    Stale(Box<(K, Slot<V>)>),
+    Error(Error),
+}
 
 impl<'a, K: Key, V: Value> Effects<'a, K, V> {
     #[inline]
@@ -48,18 +52,9 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
     }
 
     #[inline]
-    pub(super) fn drop_later(&mut self, key: Option<K>, value: Option<V>) {
-        if needs_drop::<(K, V)>() {
-            let (keys, values, _) = &mut **self.garbage.get_or_insert_default();
-            keys.extend(key);
-            values.extend(value);
-        }
-    }
-
-    pub(super) fn drop_part_later(&mut self, part: Option<impl Send + 'static>) {
-        if let Some(part) = part {
-            let (_, _, others) = &mut **self.garbage.get_or_insert_default();
-            others.push(Box::new(part));
+    pub(super) fn drop_later(&mut self, garbage: Option<Garbage<K, V>>) {
+        if needs_drop::<(K, V)>() || matches!(garbage, Some(Garbage::Error(_))) {
+            self.garbage.extend(garbage);
         }
     }
 
@@ -93,9 +88,7 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
             engine.events.flush(self.shard.outbox());
         }
         for victim in &self.victims {
-            engine
-                .writer(engine.lock(engine.shard_of(victim.hash), Some(self.began)))
-                .evict(*victim);
+            engine.lock(engine.shard_of(victim.hash), Some(self.began)).evict(*victim);
         }
         // A resize ends early if writers held all its victims, and they then shed the excess.
         if weight != 0 && engine.resizes_running.load(SeqCst) == 0 {
@@ -104,22 +97,14 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
         if engine.budget.get().is_some_and(|budget| weight > budget.max()) {
             tracing::warn!(table, weight, "evicted an entry heavier than the budget");
         }
-        if let Some((keys, values, others)) = self.garbage.as_deref_mut() {
-            drop_each(table, || keys.pop());
-            drop_each(table, || values.pop());
-            drop_each(table, || others.pop());
-        }
+        self.garbage.drain(..).for_each(|garbage| _ = contain(table, || drop(garbage)));
     }
-}
-
-fn drop_each<T>(table: &str, next: impl FnMut() -> Option<T>) {
-    std::iter::from_fn(next).for_each(|item| _ = contain(table, || drop(item)));
 }
 
 impl<K: Key, V: Value> Drop for Effects<'_, K, V> {
     #[inline]
     fn drop(&mut self) {
-        if self.wakes_expirer | self.has_events | (self.heaviest != 0) | self.garbage.is_some() {
+        if self.wakes_expirer | self.has_events | (self.heaviest != 0) | !self.garbage.is_empty() {
             self.run();
         }
     }

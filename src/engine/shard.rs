@@ -90,7 +90,8 @@ impl<K, V> Shard<K, V> {
     }
 
     pub(super) fn outbox(&self) -> &Outbox<K, V> {
-        self.outbox.get_or_init(Outbox::new)
+        let (staged, sending) = Default::default();
+        self.outbox.get_or_init(|| Box::new(Outbox { staged, sending }))
     }
 }
 

@@ -1,8 +1,6 @@
 //! Writes to one key.
 
-use super::shard::is_key;
 use super::{Engine, Slot, Writer};
-use crate::clock::MILLISECOND;
 use crate::expiry::{Limits, Metadata};
 use crate::hash::Query;
 use crate::{Entry, Expiry, Key, Value};
@@ -12,23 +10,16 @@ impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) fn set(&self, key: K, value: V, expiry: Expiry) -> Option<V> {
         let (hash, weight) = (self.hash(&key), self.weigh(&key, &value));
         let limits = self.limits(expiry, &key, &value);
-        let (shard, mut entries, now) = self.lock_with_room(hash, Some(weight));
-        let meta = Metadata::new(now, limits);
-        // Timers go by the millisecond, and threads disagree a little on the time.
-        let served = now + MILLISECOND..=meta.deadline().next_multiple_of(MILLISECOND);
-        // The old entry is surely live, its timer serves the new one, and nobody else cares.
-        if let Some((_, old)) = entries.get_mut(hash.wide(), is_key(hash, &key))
-            && let old = old.get_mut()
-            && served.contains(&old.meta.deadline())
-            && !old.meta.has_key_state()
-            && !self.events.wants(&shard.outbox, hash)
-            && self.budget.get().is_none_or(|budget| budget.touch_if_weighs(old.seat, weight))
-        {
+        let mut new;
+        let mut writer = self.lock(self.shard_of(hash), Some(self.make_room(Some(weight))));
+        let meta = Metadata::new(writer.now, limits);
+        if let Some(old) = writer.plainly_replaceable(hash, &key, meta.deadline(), weight) {
             old.meta = meta;
             return Some(std::mem::replace(&mut old.value, value));
         }
-        let mut new = Some((key, Slot::new(hash, value, meta)));
-        self.writer((shard, entries, now)).put(&mut new, weight);
+        new = Some((key, Slot::new(hash, value, meta)));
+        writer.put(&mut new, weight);
+        drop(writer);
         new.map(|(_, old)| old.value)
     }
 
@@ -47,7 +38,8 @@ impl<K: Key, V: Value> Engine<K, V> {
     ) -> bool {
         let (hash, weight) = (self.hash(&key), self.weigh(&key, &value));
         let mut new;
-        let mut writer = self.write_with_room(hash, Some(weight));
+        self.make_room(Some(weight));
+        let mut writer = self.write(hash);
         if !is_allowed(&mut writer, &key) {
             return false;
         }
@@ -59,7 +51,8 @@ impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) fn update(&self, key: impl Query<K>, f: impl FnOnce(&V) -> V) -> Option<V> {
         let hash = self.hash(key);
         let (mut new, result);
-        let mut writer = self.write_with_room(hash, None);
+        self.make_room(None);
+        let mut writer = self.write(hash);
         let now = writer.now;
         let Some((stored, old)) = writer.live(hash, key) else {
             writer.revoke(hash, key);
@@ -81,7 +74,8 @@ impl<K: Key, V: Value> Engine<K, V> {
     ) -> Entry<V> {
         let hash = self.hash(&key);
         let (value, entry, mut new);
-        let mut writer = self.write_with_room(hash, None);
+        self.make_room(None);
+        let mut writer = self.write(hash);
         let now = writer.now;
         let old = writer.live(hash, &key).map(|(_, slot)| slot);
         value = f(old.map(|slot| &slot.value));

@@ -60,13 +60,14 @@ pub(crate) struct Outbox<K, V> {
     /// A write adds to it under the shard's lock.
     pub(crate) staged: Mutex<Staged<K, V>>,
     /// Held for a whole flush. Its buffer is swapped with `staged`.
-    sending: Mutex<Staged<K, V>>,
+    pub(crate) sending: Mutex<Staged<K, V>>,
 }
 
-impl<K, V> Outbox<K, V> {
-    pub(crate) fn new() -> Box<Self> {
-        Box::new(Self { staged: Mutex::default(), sending: Mutex::default() })
-    }
+#[derive(Default)]
+struct Audience {
+    broadcast: AtomicUsize,
+    filtered: AtomicUsize,
+    watches: AtomicUsize,
 }
 
 /// A new subscriber is counted first, then the outboxes are flushed, and only then does it listen.
@@ -75,9 +76,7 @@ impl<K, V> Outbox<K, V> {
 pub(crate) struct Hub<K, V> {
     table: Arc<str>,
     pub(crate) buffer: usize,
-    broadcast_count: AtomicUsize,
-    filtered_count: AtomicUsize,
-    watch_count: AtomicUsize,
+    audience: Audience,
     /// Made on first use, since it allocates all its slots.
     channel: OnceLock<broadcast::Sender<Event<K, V>>>,
     /// Watches are under their key's hash, and filtered subscriptions under `None`.
@@ -86,29 +85,21 @@ pub(crate) struct Hub<K, V> {
 
 impl<K: Key, V: Value> Hub<K, V> {
     pub(crate) fn new(table: Arc<str>, buffer: usize) -> Arc<Self> {
-        let (broadcast_count, filtered_count, watch_count, channel, listeners) = Default::default();
-        Arc::new(Self {
-            table,
-            buffer,
-            broadcast_count,
-            filtered_count,
-            watch_count,
-            channel,
-            listeners,
-        })
+        let (audience, channel, listeners) = Default::default();
+        Arc::new(Self { table, buffer, audience, channel, listeners })
     }
 
     /// Whether an event for this key is worth building. A watched key's shard has an outbox.
     #[inline]
     pub(crate) fn wants(&self, outbox: &OnceLock<Box<Outbox<K, V>>>, hash: KeyHash) -> bool {
-        self.broadcast_count.load(SeqCst) | self.filtered_count.load(SeqCst) != 0
-            || self.watch_count.load(SeqCst) != 0
+        self.audience.broadcast.load(SeqCst) | self.audience.filtered.load(SeqCst) != 0
+            || self.audience.watches.load(SeqCst) != 0
                 && outbox.get().is_some()
                 && self.listeners.contains_key(&Some(hash))
     }
 
     fn count_of(&self, watched: Option<KeyHash>) -> &AtomicUsize {
-        if watched.is_some() { &self.watch_count } else { &self.filtered_count }
+        if watched.is_some() { &self.audience.watches } else { &self.audience.filtered }
     }
 
     /// The caller holds no lock.
@@ -125,7 +116,7 @@ impl<K: Key, V: Value> Hub<K, V> {
                     .flat_map(|all| all.values())
                     .for_each(|one| one.offer(&self.table, &event));
             }
-            let channel = self.channel.get().filter(|_| self.broadcast_count.load(SeqCst) != 0);
+            let channel = self.channel.get().filter(|_| self.audience.broadcast.load(SeqCst) != 0);
             // Sending drops an event, this one or the oldest, and so may run a value's `Drop`.
             contain(&self.table, move || drop(channel.map(|channel| channel.send(event))));
         }
@@ -134,10 +125,10 @@ impl<K: Key, V: Value> Hub<K, V> {
 
     pub(crate) fn subscribe(self: &Arc<Self>, flush: impl FnOnce()) -> Events<K, V> {
         let channel = self.channel.get_or_init(|| broadcast::Sender::new(self.buffer));
-        self.broadcast_count.fetch_add(1, SeqCst);
+        self.audience.broadcast.fetch_add(1, SeqCst);
         flush();
         let leave = guard(Arc::downgrade(self), |hub| {
-            hub.upgrade().map(|hub| hub.broadcast_count.fetch_sub(1, SeqCst));
+            hub.upgrade().map(|hub| hub.audience.broadcast.fetch_sub(1, SeqCst));
         });
         Events::new(stream::unfold(channel.subscribe(), receive), leave)
     }

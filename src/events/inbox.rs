@@ -9,12 +9,10 @@ use crate::sync::Mutex;
 /// A drained inbox keeps room for this many events.
 const KEPT_CAPACITY: usize = 64;
 
-pub(super) struct Inbox<K, V> {
-    limit: usize,
-    state: Mutex<State<K, V>>,
-}
+pub(super) struct Inbox<K, V>(Mutex<State<K, V>>);
 
 struct State<K, V> {
+    limit: usize,
     events: VecDeque<Event<K, V>>,
     missed: u64,
     closed: bool,
@@ -23,14 +21,14 @@ struct State<K, V> {
 
 impl<K, V> Inbox<K, V> {
     pub(super) fn new(limit: usize) -> Self {
-        let state = State { events: VecDeque::new(), missed: 0, closed: false, reader: None };
-        Self { limit: limit.max(1), state: Mutex::new(state) }
+        let (events, missed, closed, reader) = Default::default();
+        Self(Mutex::new(State { limit: limit.max(1), events, missed, closed, reader }))
     }
 
     pub(super) fn push(&self, event: Event<K, V>) {
         // The oldest event is handed out, so that it is dropped after the lock.
         self.change(|state| {
-            let oldest = (state.events.len() == self.limit).then(|| state.events.pop_front());
+            let oldest = (state.events.len() == state.limit).then(|| state.events.pop_front());
             state.missed += u64::from(oldest.is_some());
             state.events.push_back(event);
             oldest
@@ -47,7 +45,7 @@ impl<K, V> Inbox<K, V> {
     }
 
     fn change<R>(&self, change: impl FnOnce(&mut State<K, V>) -> R) -> R {
-        let mut state = self.state.lock();
+        let mut state = self.0.lock();
         let (result, reader) = (change(&mut state), state.reader.take());
         drop(state);
         reader.into_iter().for_each(Waker::wake);
@@ -55,7 +53,7 @@ impl<K, V> Inbox<K, V> {
     }
 
     pub(super) fn poll(&self, cx: &mut Context<'_>) -> Poll<Option<Event<K, V>>> {
-        let mut state = self.state.lock();
+        let mut state = self.0.lock();
         if state.missed > 0 {
             return Poll::Ready(Some(Event::Lagged { missed: std::mem::take(&mut state.missed) }));
         }

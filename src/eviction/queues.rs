@@ -104,7 +104,11 @@ impl Queues {
     /// A ticket that the caller must `push`. `None` when every index is taken.
     #[inline]
     pub(super) fn issue(&mut self, hash: KeyHash, weight: u64) -> Option<Ticket> {
-        let index = self.free.pop().or_else(|| self.new_index())?;
+        if self.free.is_empty() && self.places.len() < MAX_INDEXES {
+            self.free.push(self.places.len() as u32);
+            self.places.push(Place::Gone);
+        }
+        let index = self.free.pop()?;
         if weight != 1 && self.weights.len() <= index as usize {
             self.weights.resize(index as usize + 1, 1);
         }
@@ -112,13 +116,6 @@ impl Queues {
             *stored = weight;
         }
         Some(Ticket { hash, bits: index })
-    }
-
-    fn new_index(&mut self) -> Option<u32> {
-        (self.places.len() < MAX_INDEXES).then(|| {
-            self.places.push(Place::Gone);
-            self.places.len() as u32 - 1
-        })
     }
 
     #[inline]

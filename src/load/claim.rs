@@ -138,7 +138,8 @@ impl<K: Key, V: Value> Claim<K, V> {
         };
         let weight = engine.weigh(&key, &value);
         let mut new;
-        let mut writer = engine.write_with_room(hash, Some(weight));
+        engine.make_room(Some(weight));
+        let mut writer = engine.write(hash);
         let (born, stands) = (writer.now.saturating_sub(age), self.end(&mut writer));
         let meta = match writer.live(hash, &key).filter(|_| stands) {
             Some((_, old)) => old.meta.refreshed(born, limits),

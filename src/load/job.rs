@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::channel::mpsc::UnboundedSender;
-use tokio::runtime::Handle;
+use tokio::runtime::{self, Handle};
 use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
@@ -80,11 +80,15 @@ impl<K: Key, V: Value> Job<K, V> {
         &self,
         work: impl Future<Output = T>,
     ) -> impl Future<Output = Result<T, Error>> {
-        let left = self.timeout.saturating_sub(self.started.elapsed());
-        tokio::time::timeout(left, AssertUnwindSafe(work).catch_unwind()).map(|ended| match ended {
+        let work = AssertUnwindSafe(work).catch_unwind();
+        tokio::time::timeout(self.time_left(), work).map(|ended| match ended {
             Ok(result) => result.map_err(Error::from_panic),
             Err(_) => Err(self.timed_out()),
         })
+    }
+
+    fn time_left(&self) -> Duration {
+        self.timeout.saturating_sub(self.started.elapsed())
     }
 
     fn timed_out(&self) -> Error {
@@ -102,9 +106,12 @@ impl<K: Key, V: Value> Job<K, V> {
         for positions in positions.chunks(loader.keys_per_call()).map(Vec::from) {
             let (job, loader, relay) = (self.clone(), loader.clone(), relay.cloned());
             let call = Box::new(Call { job, positions, loader, relay });
-            match self.queue.upgrade() {
-                Some(queue) => queue.enter(call),
-                None => call.start(None),
+            let Some((queue, engine)) = self.queue.upgrade().zip(self.engine.upgrade()) else {
+                call.start(None);
+                continue;
+            };
+            if queue.enter(call) {
+                engine.tasks.spawn(&self.runtime, queue.timekeeper(self.runtime.id()));
             }
         }
     }
@@ -138,9 +145,13 @@ impl<K: Key, V: Value> Queued for Call<K, V> {
         self.positions.iter().map(|at| &self.job.claims[*at].flight.queued_at).collect()
     }
 
-    fn is_deserted(&self) -> bool {
-        // Callers leave a batch from the front, so this ends early until the last has.
-        self.positions.iter().rev().all(|position| self.job.gives_up(*position))
+    fn is_deserted(&mut self) -> bool {
+        while self.positions.pop_if(|position| self.job.gives_up(*position)).is_some() {}
+        self.positions.is_empty()
+    }
+
+    fn schedule(&self) -> (runtime::Id, Duration) {
+        (self.job.runtime.id(), self.job.time_left())
     }
 
     fn start(self: Box<Self>, turn: Option<Turn>) {
@@ -154,10 +165,10 @@ impl<K: Key, V: Value> Call<K, V> {
         self.positions.retain(|position| !job.gives_up(*position));
         // Loads that time out together pass their turns down the queue. Each must then time out
         // too, and not send one more query to a source that has stalled.
-        let mut result = match turn {
+        let mut result = match job.queue.strong_count() > 0 && job.time_left().is_zero() {
             _ if self.positions.is_empty() => return,
-            Some(_) if job.started.elapsed() >= job.timeout => Err(job.timed_out()),
-            _ => job.limit(self.call()).await.and_then(|result| result),
+            true => Err(job.timed_out()),
+            false => job.limit(self.call()).await.and_then(|result| result),
         };
         drop(turn);
         if let Err(error) = &result {

@@ -7,8 +7,9 @@ use crate::{Key, Value};
 impl<K: Key, V: Value> Table<K, V> {
     /// Deletes the entries that `keep` says no to, and revokes every running load.
     ///
-    /// An entry that is written after `keep` saw it stays. `keep` runs under no lock, and may
-    /// call the table's looks. Cancelling it leaves the entries that it has not reached.
+    /// An entry that is written after `keep` saw it stays. `keep` holds up no read or write, and
+    /// may call the table's looks. Another `retain` that reaches the same shard blocks until this
+    /// one has left it. Cancelling it leaves the entries that it has not reached.
     ///
     /// ```
     /// # tokio_test::block_on(async {

@@ -27,6 +27,8 @@ impl<K: Key, V: Value> Table<K, V> {
     /// ```
     pub fn most_accessed(&self, n: usize) -> Vec<(K, Entry<V>)> {
         let (clock, mut best) = (&self.engine.clock, BTreeMap::new());
+        // These are dropped once no shard is locked, since a value's `Drop` may look at the table.
+        let mut displaced = Vec::new();
         // The number keeps entries with equal hits apart.
         for (number, item) in self.engine.map.iter().enumerate() {
             let (meta, rank) = (&item.meta, (Reverse(item.meta.hits()), number));
@@ -36,7 +38,7 @@ impl<K: Key, V: Value> Table<K, V> {
                 best.insert(rank, (item.key().clone(), meta.describe(item.value.clone(), clock)));
             }
             if best.len() > n {
-                best.pop_last();
+                displaced.push(best.pop_last());
             }
         }
         best.into_values().collect()

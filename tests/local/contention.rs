@@ -1,6 +1,6 @@
 //! Writers that have to wait for a shard's lock.
 
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::thread;
 
 use ebbcache::Table;
@@ -57,4 +57,28 @@ fn a_set_that_waits_past_the_old_deadline_replaces_nothing() {
         assert_eq!(writer.expect("the entry was live").join().unwrap(), None);
     });
     assert_eq!(table.stats().expired, 1);
+}
+
+#[test]
+fn most_accessed_drops_its_spare_copies_under_no_lock() {
+    /// Its `Drop` waits for a write to every shard, which it could not do under a shard's lock.
+    #[derive(Clone)]
+    struct Value(Arc<Mutex<Option<Table<u32, Value>>>>, Arc<Mutex<Vec<bool>>>);
+    impl Drop for Value {
+        fn drop(&mut self) {
+            let Some(table) = self.0.lock().unwrap().take() else { return };
+            let (end, ended) = mpsc::channel();
+            thread::spawn(move || (block_on(table.clear()), end.send(())));
+            self.1.lock().unwrap().push(ended.recv_timeout(secs(10)).is_ok());
+        }
+    }
+    let (table, value) = (Table::new(), Value(Arc::default(), Arc::default()));
+    for key in 0..1_000 {
+        block_on(table.set(key, value.clone()));
+    }
+    // Only the last in the table's order has a hit, so it displaces the first.
+    block_on(table.touch(&table.iter().last().unwrap().0));
+    *value.0.lock().unwrap() = Some(table.clone());
+    assert_eq!(table.most_accessed(1)[0].1.hits, 1);
+    assert_eq!(*value.1.lock().unwrap(), [true]);
 }

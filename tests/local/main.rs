@@ -8,6 +8,7 @@ mod events;
 mod expiry;
 mod fallbacks;
 mod hit_ratio;
+mod key_panics;
 mod loading;
 mod logs;
 mod named;

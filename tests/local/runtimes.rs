@@ -125,3 +125,45 @@ fn a_runtime_that_ends_with_a_long_queue_of_loads_fails_them_all() {
     drop(runtime);
     assert_eq!(block_on(caller).unwrap_err().kind(), ErrorKind::NoRuntime);
 }
+
+#[test]
+fn a_queued_load_times_out_although_the_one_ahead_is_on_an_idle_runtime() {
+    let table = Table::<u8, u8>::builder().max_concurrent_loads(1).load_timeout(secs(5)).build();
+    let (idle, ask) = (paused(), |key| table.get_or_load(key, std::future::pending));
+    idle.block_on(async { timeout(secs(1), ask(&1)).await.unwrap_err() });
+    let answer = paused().block_on(async { timeout(secs(6), ask(&2)).await });
+    assert_eq!(answer.unwrap().unwrap_err().kind(), ErrorKind::TimedOut);
+}
+
+#[test]
+fn a_queued_refresh_whose_runtime_ends_frees_its_key() {
+    let source = Source::default();
+    let builder = Table::builder().max_concurrent_loads(1).refresh_after(ms(0)).expiry(ms(50));
+    let (table, lasting) = (builder.loader(source.clone()).build(), paused());
+    lasting.block_on(async {
+        table.set(1, 0).await;
+        timeout(ms(1), table.get(&2)).await.unwrap_err();
+    });
+    paused().block_on(table.get(&1)).unwrap();
+    lasting.block_on(async {
+        sleep(ms(60)).await;
+        assert_eq!(table.get(&1).await.unwrap(), Some(2));
+    });
+}
+
+#[test]
+fn writes_reclaim_for_a_missing_expirer_after_many_entries_left_early() {
+    let ended = paused().handle().clone();
+    paused().block_on(async {
+        let table = Table::builder().expiry(secs(5)).runtime(ended).build();
+        for key in 0..20_000 {
+            table.set(key, ()).await;
+            table.delete(&key).await;
+        }
+        for key in 0..50_000 {
+            table.set(key, ()).await;
+            tokio::time::advance(ms(10)).await;
+        }
+        assert!(table.len() < 5_000, "{} are held, and 500 are live", table.len());
+    });
+}

@@ -7,8 +7,8 @@ use dashmap::SharedValue;
 use scopeguard::{ScopeGuard, guard};
 
 use super::Writer;
-use crate::clock::{NEVER, Tick};
-use crate::engine::effects::Effects;
+use crate::clock::{MILLISECOND, NEVER, Tick};
+use crate::engine::effects::{Effects, Garbage};
 use crate::engine::shard::{Pair, is_key, rehash};
 use crate::engine::{KeyState, Slot};
 use crate::eviction::Victim;
@@ -21,18 +21,10 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     /// The key's live entry. A due one leaves first.
     #[inline]
     pub(crate) fn live(&mut self, hash: KeyHash, key: impl Query<K>) -> Option<(&K, &Slot<V>)> {
-        self.check(hash, key).and_then(|_| self.find(hash, key))
-    }
-
-    /// If the key is live, says whether it has a key state. A due entry leaves.
-    #[inline]
-    pub(super) fn check(&mut self, hash: KeyHash, key: impl Query<K>) -> Option<bool> {
-        let meta = self.find(hash, key)?.1.meta.clone();
-        if meta.deadline() <= self.exact_now() {
+        if self.find(hash, key)?.1.meta.deadline() <= self.now {
             self.reap_hash(hash, None);
-            return None;
         }
-        Some(meta.has_key_state())
+        self.find(hash, key)
     }
 
     #[inline]
@@ -67,6 +59,31 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         }
     }
 
+    /// The key's entry, if it is surely live and a write need only swap it: its timer serves the
+    /// new deadline, its seat fits the new weight, and nobody listens. Most overwrites are so.
+    #[inline(always)]
+    pub(crate) fn plainly_replaceable(
+        &mut self,
+        hash: KeyHash,
+        key: &K,
+        deadline: Tick,
+        weight: u64,
+    ) -> Option<&mut Slot<V>> {
+        let old = self.entries.get_mut(hash.wide(), is_key(hash, key))?.1.get_mut();
+        // Timers go by the millisecond, and threads disagree a little on the time.
+        let served = self.now + MILLISECOND..=deadline.next_multiple_of(MILLISECOND);
+        let budget = self.effects.engine.budget.get();
+        let is_plain = served.contains(&old.meta.deadline())
+            && !old.meta.has_key_state()
+            && !self.effects.is_heard(hash)
+            && budget.is_none_or(|budget| budget.touch_if_weighs(old.seat, weight));
+        if !is_plain {
+            // The write will ask whether the entry is live, which a recent time cannot tell.
+            self.now = self.effects.engine.clock.now();
+        }
+        is_plain.then_some(old)
+    }
+
     /// Swaps `new` with the key's live entry.
     pub(crate) fn replace(&mut self, key: impl Query<K>, new: &mut Slot<V>, weight: u64) {
         let (hash, now) = (new.hash, self.now);
@@ -74,7 +91,8 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             if effects.is_heard(hash) {
                 let (key, entry) = (key.clone(), effects.engine.describe(new));
                 // If the next clone panics, this copy is dropped after the lock.
-                let entry = guard(entry, |entry| effects.drop_later(None, Some(entry.value)));
+                let entry =
+                    guard(entry, |entry| effects.drop_later(Some(Garbage::Value(entry.value))));
                 let (old, entry) = (slot.value.clone(), ScopeGuard::into_inner(entry));
                 effects.announce(hash, Event::Replaced { key, entry, old });
             }
@@ -173,7 +191,6 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 
     /// Takes out every entry, hands it to `dispose`, and says how many there were.
     pub(crate) fn drain(&mut self, dispose: fn(&mut Self, K, Slot<V>)) -> usize {
-        self.exact_now();
         // With the side data locked, the timers are tidied afterwards.
         self.side();
         let entries = std::mem::take(&mut *self.entries).into_iter();
@@ -195,7 +212,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         let cause = if slot.meta.is_live(self.now) { cause } else { Counter::Expired };
         let is_heard = self.effects.is_heard(slot.hash);
         let value = self.depart(key, slot, cause, is_heard);
-        self.effects.drop_later(None, value);
+        self.effects.drop_later(value.map(Garbage::Value));
     }
 
     /// Accounts for an entry that is out of the map, under the counter of its `cause`. It gives
@@ -209,7 +226,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             self.end_pause(slot.hash);
         }
         if !is_heard {
-            self.effects.drop_later(Some(key), None);
+            self.effects.drop_later(Some(Garbage::Key(key)));
             return Some(slot.value);
         }
         let entry = slot.meta.describe(slot.value, &engine.clock);

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Writer;
 use crate::clock::{self, NEVER, Tick};
 use crate::contain::contain;
+use crate::engine::effects::Garbage;
 use crate::engine::shard::is_key;
 use crate::engine::{KeyState, Slot};
 use crate::eviction::Seat;
@@ -81,7 +82,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     #[inline]
     pub(crate) fn revoke(&mut self, hash: KeyHash, key: impl Query<K>) -> bool {
         // First, since a due entry leaves a stale value behind.
-        let entry_has_state = self.check(hash, key);
+        let entry_has_state = self.live(hash, key).map(|(_, slot)| slot.meta.has_key_state());
         if entry_has_state != Some(false)
             && let Some(mut state) = self.take_state(hash, |state| key.is(&state.key))
         {
@@ -122,7 +123,8 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             // Beside a stale value it weighs nothing, so as not to evict what it protects.
             let fits =
                 state.stale.is_some() || writer.effects.reseat(&mut state.seat, hash, weight);
-            writer.effects.drop_part_later(state.absence.replace(absence));
+            let old = state.absence.replace(absence);
+            writer.effects.drop_later(old.and_then(Result::err).map(Garbage::Error));
             state.absence_until = if fits { until } else { 0 };
         });
     }
@@ -143,18 +145,19 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     pub(super) fn keep_stale(&mut self, key: &K, slot: &mut Slot<V>) {
         let (engine, hash) = (self.effects.engine, slot.hash);
         let until = clock::after(slot.meta.deadline().min(self.now), engine.loading.stale_if_error);
+        let mut stale = None;
         contain(&engine.name, || {
-            let stale = Box::new((key.clone(), slot.clone()));
-            stale.1.meta.mark_stale();
+            stale.insert(Box::new((key.clone(), slot.clone()))).1.meta.mark_stale();
             self.edit_state(hash, key, |_, state| {
                 let seat = std::mem::replace(&mut slot.seat, Seat::NONE);
                 let seat =
                     engine.budget.get().map_or(Some(seat), |budget| budget.demote(seat, hash));
                 (state.seat, state.stale_until) =
                     seat.map_or((Seat::NONE, 0), |seat| (seat, until));
-                state.stale = Some(stale);
+                state.stale = stale.take();
             });
         });
+        self.effects.drop_later(stale.map(Garbage::Stale));
     }
 
     fn take_state(
@@ -172,8 +175,10 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         for end in [&mut state.stale_until, &mut state.absence_until, &mut state.paused_until] {
             *end = if *end <= self.now { 0 } else { *end };
         }
-        self.effects.drop_part_later(state.stale.take_if(|_| state.stale_until == 0));
-        self.effects.drop_part_later(state.absence.take_if(|_| state.absence_until == 0));
+        self.effects
+            .drop_later(state.stale.take_if(|_| state.stale_until == 0).map(Garbage::Stale));
+        let ended = state.absence.take_if(|_| state.absence_until == 0);
+        self.effects.drop_later(ended.and_then(Result::err).map(Garbage::Error));
         let has_answers = state.stale.is_some() || state.absence.is_some();
         if !has_answers {
             self.effects.unseat(&mut state.seat);
@@ -181,12 +186,14 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         self.hide(state.seat, |weight| weight);
         let (hash, deadline) = (state.hash, state.deadline());
         let is_needed = has_answers || state.flight.is_some() || state.paused_until != 0;
-        contain(&self.effects.engine.name, || {
-            let entry = self.entries.get_mut(hash.wide(), is_key(hash, &state.key));
-            entry.map(|(_, slot)| slot.get_mut().meta.set_has_key_state(is_needed))
-        });
+        // If `Eq` panics, the flag errs on the side of being set.
+        let (table, is_own) = (&self.effects.engine.name, is_key(hash, &state.key));
+        let is_own = move |pair: &_| contain(table, || is_own(pair)).unwrap_or(is_needed);
+        if let Some((_, slot)) = self.entries.get_mut(hash.wide(), is_own) {
+            slot.get_mut().meta.set_has_key_state(is_needed);
+        }
         if !is_needed {
-            return self.effects.drop_later(Some(state.key), None);
+            return self.effects.drop_later(Some(Garbage::Key(state.key)));
         }
         self.effects.shard.has_states.store(true, Relaxed);
         self.side().states.insert_unique(hash.wide(), state, |state| state.hash.wide());

@@ -14,7 +14,7 @@ use dashmap::RwLockWriteGuard;
 
 use super::Engine;
 use super::effects::Effects;
-use super::shard::{Entries, Shard, Side, States};
+use super::shard::{Entries, Side, States};
 use crate::clock::{NEVER, Tick};
 use crate::expiry::Reap;
 use crate::hash::KeyHash;
@@ -25,30 +25,16 @@ use crate::{Key, Value};
 const DUE_BATCHES: usize = 32;
 const DUE_BATCH: usize = 16;
 
-/// A shard, its entries and the time.
-type Locked<'a, K, V> = (&'a Shard<K, V>, RwLockWriteGuard<'a, Entries<K, V>>, Tick);
-
 /// The fields drop in order, so the effects run once both locks are released.
 pub(crate) struct Writer<'a, K: Key, V: Value> {
     /// Locked on first use, which most overwrites never come to.
     side: Option<MutexGuard<'a, Side<K, V>>>,
     entries: RwLockWriteGuard<'a, Entries<K, V>>,
     effects: Effects<'a, K, V>,
-    /// It may be a little behind, unless `is_now_exact`.
     pub(crate) now: Tick,
-    is_now_exact: bool,
 }
 
 impl<K: Key, V: Value> Writer<'_, K, V> {
-    /// The clock is read only once, so an entry that was found live stays so for this writer.
-    #[inline]
-    fn exact_now(&mut self) -> Tick {
-        if !self.is_now_exact {
-            (self.now, self.is_now_exact) = (self.effects.engine.clock.now(), true);
-        }
-        self.now
-    }
-
     #[inline]
     fn side(&mut self) -> &mut Side<K, V> {
         self.side.get_or_insert_with(|| self.effects.shard.lock_side())
@@ -64,37 +50,22 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// The one place where a shard is locked for writing. The time is read under the lock, unless
     /// the caller has just read it, which is faster, and has not had to wait since.
     #[inline(always)]
-    pub(super) fn lock(&self, number: usize, recent: Option<Tick>) -> Locked<'_, K, V> {
+    pub(super) fn lock(&self, number: usize, recent: Option<Tick>) -> Writer<'_, K, V> {
         if self.expirer.is_missing() {
             self.expirer.wake(&self.weak, &self.tasks);
         }
         let (shard, entries) = (&self.shards[number], &self.map.shards()[number]);
         #[cfg(test)]
         crate::sync::explore::wait_while(|| entries.is_locked());
-        match entries.try_write() {
-            Some(entries) => (shard, entries, recent.unwrap_or_else(|| self.clock.now())),
-            None => (shard, shard.wait_to_write(entries), self.clock.now()),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn writer<'a>(
-        &'a self,
-        (shard, entries, now): Locked<'a, K, V>,
-    ) -> Writer<'a, K, V> {
-        Writer {
-            side: None,
-            entries,
-            effects: Effects::new(self, shard, now),
-            now,
-            is_now_exact: false,
-        }
+        let (entries, now) = match entries.try_write() {
+            Some(entries) => (entries, recent.unwrap_or_else(|| self.clock.now())),
+            None => (shard.wait_to_write(entries), self.clock.now()),
+        };
+        Writer { side: None, entries, effects: Effects::new(self, shard, now), now }
     }
 
     pub(crate) fn write_shard(&self, number: usize) -> Writer<'_, K, V> {
-        let mut writer = self.writer(self.lock(number, None));
-        writer.is_now_exact = true;
-        writer
+        self.lock(number, None)
     }
 
     #[inline]
@@ -102,19 +73,15 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.write_shard(self.shard_of(hash))
     }
 
-    pub(crate) fn write_with_room(&self, hash: KeyHash, weight: Option<u64>) -> Writer<'_, K, V> {
-        self.writer(self.lock_with_room(hash, weight))
-    }
-
     /// For a write that may add this much weight, or an amount that it learns only under the
-    /// lock. Due entries make room first, so that live ones need not.
+    /// lock. Due entries make room first, so that live ones need not. It gives a recent time.
     #[inline(always)]
-    pub(super) fn lock_with_room(&self, hash: KeyHash, weight: Option<u64>) -> Locked<'_, K, V> {
+    pub(crate) fn make_room(&self, weight: Option<u64>) -> Tick {
         let now = self.clock.recent();
         if self.earliest_due.load(SeqCst) <= now {
             self.reap_for_room(weight);
         }
-        self.lock(self.shard_of(hash), Some(now))
+        now
     }
 
     #[inline(never)]

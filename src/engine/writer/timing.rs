@@ -26,8 +26,10 @@ const REAPED_BY_A_WRITE: usize = 16;
 impl<K: Key, V: Value> Writer<'_, K, V> {
     #[inline]
     pub(super) fn file_timer(&mut self, hash: KeyHash, deadline: Tick) {
-        let (now, unfiled_from) = (self.now, self.effects.shard.unfiled_from.load(Relaxed));
-        if deadline < unfiled_from || self.entries.len() > SMALL_SHARD {
+        let (now, shard) = (self.now, self.effects.shard);
+        // Filing leads to tidying, which a shard that is due needs if its expirer is missing.
+        let must_file = self.entries.len() > SMALL_SHARD || shard.due.load(Relaxed) <= now;
+        if deadline < shard.unfiled_from.load(Relaxed) || must_file {
             self.side().timers.file(hash, deadline, now);
         }
     }
@@ -35,7 +37,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     /// Follows up to `limit` due timers, and says how many there were, or `limit` while a
     /// compaction needs more turns.
     pub(in crate::engine) fn reap(&mut self, limit: usize) -> usize {
-        let (now, mut handled, mut seats) = (self.exact_now(), 0, Vec::new());
+        let (now, mut handled, mut seats) = (self.now, 0, Vec::new());
         let side = self.side.get_or_insert_with(|| self.effects.shard.lock_side());
         // This tight loop's cache misses overlap, and the removals' would not.
         for hash in side.timers.queued_until(now).take(limit) {
@@ -63,7 +65,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     /// since workers that release one at a time contend for the budget.
     #[inline]
     pub(super) fn reap_hash(&mut self, hash: KeyHash, mut seats: Option<&mut Vec<Seat>>) {
-        let now = self.exact_now();
+        let now = self.now;
         let is_due =
             |(_, slot): &Pair<K, V>| slot.get().hash == hash && !slot.get().meta.is_live(now);
         while let Some((key, mut slot)) = self.take(hash, is_due) {
