@@ -97,7 +97,9 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
         if engine.budget.get().is_some_and(|budget| weight > budget.max()) {
             tracing::warn!(table, weight, "evicted an entry heavier than the budget");
         }
-        self.garbage.drain(..).for_each(|garbage| _ = contain(table, || drop(garbage)));
+        while let Some(garbage) = self.garbage.pop() {
+            contain(table, || drop(garbage));
+        }
     }
 }
 

@@ -1,10 +1,8 @@
 //! One shard: its entries, which live in the `DashMap`, and all that it keeps beside them.
 
 use std::sync::OnceLock;
-use std::time::Duration;
 
-use crossbeam_utils::Backoff;
-use dashmap::{RwLock, RwLockReadGuard, RwLockWriteGuard, SharedValue};
+use dashmap::SharedValue;
 use hashbrown::{HashTable, raw::RawTable};
 
 use super::key_state::KeyState;
@@ -14,11 +12,6 @@ use crate::events::Outbox;
 use crate::expiry::Timers;
 use crate::hash::{KeyHash, Query};
 use crate::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard};
-
-/// A writer tries for the lock this often, over a few microseconds, before it holds readers back.
-const WRITE_ATTEMPTS: usize = 7;
-/// A reader is held back no longer, since it may hold the very lock that the writer waits for.
-const READER_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) type Pair<K, V> = (K, SharedValue<Slot<V>>);
 pub(super) type Entries<K, V> = RawTable<Pair<K, V>>;
@@ -43,7 +36,7 @@ pub(super) struct Shard<K, V> {
     side: OnceLock<Box<Mutex<Side<K, V>>>>,
     pub(super) outbox: OnceLock<Box<Outbox<K, V>>>,
     /// `DashMap` lets readers pass a waiting writer for ever. One that holds this stops them.
-    turnstile: parking_lot::Mutex<()>,
+    pub(super) turnstile: parking_lot::Mutex<()>,
     /// Calls of `retain` take turns, since an entry has one mark for having been seen.
     pub(super) retain_turn: Mutex<()>,
 }
@@ -53,34 +46,6 @@ impl<K, V> Shard<K, V> {
         let (has_states, side, outbox, turnstile, retain_turn) = Default::default();
         let [due, unfiled_from] = [NEVER; 2].map(AtomicU64::new);
         Self { due, unfiled_from, has_states, side, outbox, turnstile, retain_turn }
-    }
-
-    #[inline]
-    pub(super) fn read<'a, T>(&self, entries: &'a RwLock<T>) -> RwLockReadGuard<'a, T> {
-        #[cfg(test)]
-        crate::sync::explore::wait_while(|| entries.is_locked_exclusive());
-        if self.turnstile.is_locked() {
-            self.let_writer_pass();
-        }
-        entries.read()
-    }
-
-    #[cold]
-    fn let_writer_pass(&self) {
-        drop(self.turnstile.try_lock_for(READER_PATIENCE));
-    }
-
-    #[cold]
-    pub(super) fn wait_to_write<'a, T>(&self, entries: &'a RwLock<T>) -> RwLockWriteGuard<'a, T> {
-        let backoff = Backoff::new();
-        for _ in 0..WRITE_ATTEMPTS {
-            backoff.spin();
-            if let Some(guard) = entries.try_write() {
-                return guard;
-            }
-        }
-        let _closed = self.turnstile.lock();
-        entries.write()
     }
 
     #[inline]

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
+use std::time::Duration;
 
 use dashmap::{DashMap, RwLockReadGuard};
 use foldhash::fast::RandomState;
@@ -23,6 +24,9 @@ use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
 use crate::tasks::Tasks;
 use crate::{Entry, Expiry, Key, TableInfo, Value};
 
+/// A reader is held back no longer, since it may hold the very lock that the writer waits for.
+const READER_PATIENCE: Duration = Duration::from_secs(1);
+
 static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
@@ -31,6 +35,8 @@ pub(crate) struct Engine<K, V> {
     /// Searched shard by shard with our own hash, so its keyed methods would find nothing.
     pub(crate) map: DashMap<K, Slot<V>, RandomState>,
     pub(super) shards: Box<[Shard<K, V>]>,
+    /// While it is 0, a reader need not fetch its shard's turnstile from memory.
+    pub(super) closed_turnstiles: AtomicUsize,
     pub(crate) clock: Clock,
     pub(crate) counters: Counters,
     pub(crate) rules: Rules<K, V>,
@@ -67,6 +73,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         Arc::new_cyclic(|weak| Self {
             map: DashMap::with_hasher_and_shard_amount(RandomState::default(), shards),
             shards: (0..shards).map(|_| Shard::new()).collect(),
+            closed_turnstiles: AtomicUsize::new(0),
             counters: Counters::new(*CORES),
             rules: rules.prepared(&clock),
             clock,
@@ -108,7 +115,12 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     #[inline]
     pub(super) fn read_shard(&self, shard: usize) -> RwLockReadGuard<'_, Entries<K, V>> {
-        self.shards[shard].read(&self.map.shards()[shard])
+        #[cfg(test)]
+        crate::sync::explore::wait_while(|| self.map.shards()[shard].is_locked_exclusive());
+        if self.closed_turnstiles.load(Relaxed) != 0 && self.shards[shard].turnstile.is_locked() {
+            drop(self.shards[shard].turnstile.try_lock_for(READER_PATIENCE));
+        }
+        self.map.shards()[shard].read()
     }
 
     /// Sends the events that are staged anywhere.

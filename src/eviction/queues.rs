@@ -74,7 +74,8 @@ impl Ticket {
 pub(super) struct Queues {
     queues: [VecDeque<Ticket>; 4],
     live: [usize; 4],
-    live_weight: [u64; 4],
+    /// Each area's weight beyond 1 an entry. Tables that count entries never write to it.
+    extra_weight: [u64; 4],
     gone_tickets: usize,
     places: Vec<Place>,
     /// Empty while every weight is 1.
@@ -93,7 +94,8 @@ impl Queues {
 
     /// The weight that is on probation, and the weight that is in main.
     pub(super) fn area_weights(&self) -> (u64, u64) {
-        let [fresh, small, main, _] = self.live_weight;
+        let [fresh, small, main] =
+            [0, 1, 2].map(|area| self.live[area] as u64 + self.extra_weight[area]);
         (fresh + small, main)
     }
 
@@ -122,7 +124,9 @@ impl Queues {
     pub(super) fn push(&mut self, area: Area, ticket: Ticket) {
         self.places[ticket.index() as usize] = Place::In(area);
         self.live[area as usize] += 1;
-        self.live_weight[area as usize] += self.weight(ticket.index());
+        if let Some(weight) = self.weights.get(ticket.index() as usize) {
+            self.extra_weight[area as usize] += weight - 1;
+        }
         let queue = &mut self.queues[area as usize];
         if queue.len() == queue.capacity() {
             queue.reserve_exact(queue.len() / 4 + 8);
@@ -177,7 +181,9 @@ impl Queues {
 
     fn leave(&mut self, area: Area, index: u32) {
         self.live[area as usize] -= 1;
-        self.live_weight[area as usize] -= self.weight(index);
+        if let Some(weight) = self.weights.get(index as usize) {
+            self.extra_weight[area as usize] -= weight - 1;
+        }
     }
 
     #[cold]
@@ -212,8 +218,8 @@ impl Queues {
                 live.map(|ticket| (ticket.index(), ticket.hash, self.weight(ticket.index()))),
             );
             assert_eq!(entries.len() - before, self.count(area));
-            let weight = entries[before..].iter().map(|entry| entry.2).sum::<u64>();
-            assert_eq!(weight, self.live_weight[area as usize]);
+            let weight = entries[before..].iter().map(|entry| entry.2 - 1).sum::<u64>();
+            assert_eq!(weight, self.extra_weight[area as usize]);
         }
         let tickets: usize = self.queues.iter().map(VecDeque::len).sum();
         assert_eq!(tickets, entries.len() + self.gone_tickets);

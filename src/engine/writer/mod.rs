@@ -10,6 +10,7 @@ mod timing;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use crossbeam_utils::Backoff;
 use dashmap::RwLockWriteGuard;
 
 use super::Engine;
@@ -21,6 +22,8 @@ use crate::hash::KeyHash;
 use crate::sync::MutexGuard;
 use crate::{Key, Value};
 
+/// A writer tries for the lock this often, over a few microseconds, before it holds readers back.
+const WRITE_ATTEMPTS: usize = 7;
 /// A write that needs room looks for due entries in this many small batches at most.
 const DUE_BATCHES: usize = 32;
 const DUE_BATCH: usize = 16;
@@ -59,9 +62,22 @@ impl<K: Key, V: Value> Engine<K, V> {
         crate::sync::explore::wait_while(|| entries.is_locked());
         let (entries, now) = match entries.try_write() {
             Some(entries) => (entries, recent.unwrap_or_else(|| self.clock.now())),
-            None => (shard.wait_to_write(entries), self.clock.now()),
+            None => (self.wait_to_write(number), self.clock.now()),
         };
         Writer { side: None, entries, effects: Effects::new(self, shard, now), now }
+    }
+
+    #[cold]
+    fn wait_to_write(&self, number: usize) -> RwLockWriteGuard<'_, Entries<K, V>> {
+        let (entries, backoff) = (&self.map.shards()[number], Backoff::new());
+        let mut attempts = (0..WRITE_ATTEMPTS).inspect(|_| backoff.spin());
+        attempts.find_map(|_| entries.try_write()).unwrap_or_else(|| {
+            let _closed = self.shards[number].turnstile.lock();
+            self.closed_turnstiles.fetch_add(1, Relaxed);
+            let entries = entries.write();
+            self.closed_turnstiles.fetch_sub(1, Relaxed);
+            entries
+        })
     }
 
     pub(crate) fn write_shard(&self, number: usize) -> Writer<'_, K, V> {
