@@ -47,6 +47,7 @@ impl Fingerprints {
         (&mut self.buckets[bucket as usize], (bits as u16).max(EMPTY + 1))
     }
 
+    #[inline]
     pub(super) fn put(&mut self, hash: KeyHash) {
         let (bucket, fingerprint) = self.locate(hash);
         bucket.copy_within(..SLOTS_PER_BUCKET - 1, 1);

@@ -134,6 +134,7 @@ impl Queues {
         queue.push_back(ticket);
     }
 
+    #[inline]
     pub(super) fn front(&mut self, area: Area) -> Option<Ticket> {
         let queue = &mut self.queues[area as usize];
         loop {

@@ -44,6 +44,7 @@ impl Sketch {
         counts.fold(MAX_COUNT, u64::min)
     }
 
+    #[inline]
     pub(super) fn add(&mut self, hash: KeyHash, uses: u8) {
         let (block, shifts) = self.locate(hash);
         let mut largest_rise = 0;

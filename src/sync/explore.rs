@@ -47,6 +47,10 @@ impl<T> Mutex<T> {
         Self(value.into())
     }
 
+    pub(crate) fn try_lock(&self) -> Option<parking_lot::MutexGuard<'_, T>> {
+        Some(self.lock())
+    }
+
     pub(crate) fn lock(&self) -> parking_lot::MutexGuard<'_, T> {
         wait_while(|| self.0.is_locked());
         self.0.lock()

@@ -10,7 +10,6 @@ mod timing;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use crossbeam_utils::Backoff;
 use dashmap::RwLockWriteGuard;
 
 use super::Engine;
@@ -19,11 +18,9 @@ use super::shard::{Entries, Side, States};
 use crate::clock::{NEVER, Tick};
 use crate::expiry::Reap;
 use crate::hash::KeyHash;
-use crate::sync::MutexGuard;
+use crate::sync::{MutexGuard, spin_for};
 use crate::{Key, Value};
 
-/// A writer tries for the lock this often, over a few microseconds, before it holds readers back.
-const WRITE_ATTEMPTS: usize = 7;
 /// A write that needs room looks for due entries in this many small batches at most.
 const DUE_BATCHES: usize = 32;
 const DUE_BATCH: usize = 16;
@@ -69,9 +66,8 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     #[cold]
     fn wait_to_write(&self, number: usize) -> RwLockWriteGuard<'_, Entries<K, V>> {
-        let (entries, backoff) = (&self.map.shards()[number], Backoff::new());
-        let mut attempts = (0..WRITE_ATTEMPTS).inspect(|_| backoff.spin());
-        attempts.find_map(|_| entries.try_write()).unwrap_or_else(|| {
+        let entries = &self.map.shards()[number];
+        spin_for(|| entries.try_write()).unwrap_or_else(|| {
             let _closed = self.shards[number].turnstile.lock();
             self.closed_turnstiles.fetch_add(1, Relaxed);
             let entries = entries.write();
