@@ -70,26 +70,24 @@ static THREADS: AtomicUsize = AtomicUsize::new(0);
 // It has no destructor, so a table still counts while its thread is ending.
 thread_local!(static THREAD_NUMBER: usize = THREADS.fetch_add(1, Relaxed));
 
-pub(crate) struct Counters {
-    /// Their number is a power of two.
-    stripes: Box<[Stripe]>,
-}
+/// The number of stripes is a power of two.
+pub(crate) struct Counters(Box<[Stripe]>);
 
 impl Counters {
     pub(crate) fn new(cores: usize) -> Self {
         let count = (cores * 2 + 12).next_power_of_two();
-        Self { stripes: (0..count).map(|_| Stripe::default()).collect() }
+        Self((0..count).map(|_| Stripe::default()).collect())
     }
 
     /// Gives the count that this thread's stripe had before.
     #[inline]
     pub(crate) fn add(&self, counter: Counter, amount: u64) -> u64 {
-        let stripe = THREAD_NUMBER.with(|number| number & (self.stripes.len() - 1));
-        self.stripes[stripe][counter as usize].fetch_add(amount, Relaxed)
+        let stripe = THREAD_NUMBER.with(|number| number & (self.0.len() - 1));
+        self.0[stripe][counter as usize].fetch_add(amount, Relaxed)
     }
 
     fn sum(&self, counter: Counter) -> u64 {
-        let counts = self.stripes.iter().map(|stripe| stripe[counter as usize].load(Relaxed));
+        let counts = self.0.iter().map(|stripe| stripe[counter as usize].load(Relaxed));
         counts.fold(0, u64::wrapping_add)
     }
 

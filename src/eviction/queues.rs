@@ -202,8 +202,7 @@ impl Queues {
         self.weights.shrink_to(in_use * 2);
         // The lowest are reused first, so that the top of the range empties.
         let gone = (0..in_use as u32).filter(|index| self.places[*index as usize] == Place::Gone);
-        self.free = gone.collect();
-        self.free.reverse();
+        self.free = gone.rev().collect();
     }
 
     /// The index, hash and weight of every entry, with the counts checked against the queues.
