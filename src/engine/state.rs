@@ -115,11 +115,11 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     #[inline]
     pub(super) fn read_shard(&self, shard: usize) -> RwLockReadGuard<'_, Entries<K, V>> {
-        #[cfg(test)]
-        crate::sync::explore::wait_while(|| self.map.shards()[shard].is_locked_exclusive());
         if self.closed_turnstiles.load(Relaxed) != 0 && self.shards[shard].turnstile.is_locked() {
             drop(self.shards[shard].turnstile.try_lock_for(READER_PATIENCE));
         }
+        #[cfg(test)]
+        crate::sync::explore::wait_while(|| self.map.shards()[shard].is_locked_exclusive());
         self.map.shards()[shard].read()
     }
 
