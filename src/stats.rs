@@ -1,9 +1,12 @@
 //! Exact counters, in stripes so that threads rarely write to the same cache line.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+use scopeguard::{ScopeGuard, guard};
 
 /// A table's counters since it was built. They are exact.
 ///
@@ -65,25 +68,35 @@ pub(crate) enum Counter {
 
 type Stripe = CachePadded<[AtomicU64; Counter::StoreErrors as usize + 1]>;
 
-static THREADS: AtomicUsize = AtomicUsize::new(0);
+/// These come first. They serve threads that are ending, or too many to have one each.
+const SHARED_STRIPES: usize = 4;
 
-// It has no destructor, so a table still counts while its thread is ending.
-thread_local!(static THREAD_NUMBER: usize = THREADS.fetch_add(1, Relaxed));
+static OWNED_STRIPES: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
-/// The number of stripes is a power of two.
+thread_local!(static OWN_STRIPE: ScopeGuard<usize, fn(usize)> = {
+    let mut owned = OWNED_STRIPES.lock();
+    let lowest_free = (SHARED_STRIPES..).find(|stripe| owned.insert(*stripe));
+    guard(lowest_free.unwrap_or(0), |stripe| _ = OWNED_STRIPES.lock().remove(&stripe))
+});
+
 pub(crate) struct Counters(Box<[Stripe]>);
 
 impl Counters {
     pub(crate) fn new(cores: usize) -> Self {
-        let count = (cores * 2 + 12).next_power_of_two();
-        Self((0..count).map(|_| Stripe::default()).collect())
+        Self((0..SHARED_STRIPES + cores * 2 + 12).map(|_| Stripe::default()).collect())
     }
 
     /// Gives the count that this thread's stripe had before.
     #[inline]
     pub(crate) fn add(&self, counter: Counter, amount: u64) -> u64 {
-        let stripe = THREAD_NUMBER.with(|number| number & (self.0.len() - 1));
-        self.0[stripe][counter as usize].fetch_add(amount, Relaxed)
+        let own = OWN_STRIPE.try_with(|stripe| **stripe).unwrap_or(usize::MAX);
+        let Some(count) = self.0.get(own).map(|stripe| &stripe[counter as usize]) else {
+            return self.0[own % SHARED_STRIPES][counter as usize].fetch_add(amount, Relaxed);
+        };
+        // No other thread writes here, and an atomic addition would slow a hot key's hits by 5%.
+        let before = count.load(Relaxed);
+        count.store(before.wrapping_add(amount), Relaxed);
+        before
     }
 
     fn sum(&self, counter: Counter) -> u64 {

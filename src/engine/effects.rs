@@ -88,7 +88,8 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
             engine.events.flush(self.shard.outbox());
         }
         for victim in &self.victims {
-            engine.lock(engine.shard_of(victim.hash), Some(self.began)).evict(*victim);
+            let shard = engine.shard_of(victim.hash);
+            engine.writer(shard, engine.lock(shard, Some(self.began))).evict(*victim);
         }
         // A resize ends early if writers held all its victims, and they then shed the excess.
         if weight != 0 && engine.resizes_running.load(SeqCst) == 0 {

@@ -1,6 +1,8 @@
 //! Writes to one key.
 
+use super::shard::is_key;
 use super::{Engine, Slot, Writer};
+use crate::clock::MILLISECOND;
 use crate::expiry::{Limits, Metadata};
 use crate::hash::Query;
 use crate::{Entry, Expiry, Key, Value};
@@ -10,14 +12,27 @@ impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) fn set(&self, key: K, value: V, expiry: Expiry) -> Option<V> {
         let (hash, weight) = (self.hash(&key), self.weigh(&key, &value));
         let limits = self.limits(expiry, &key, &value);
+        let shard = self.shard_of(hash);
         let mut new;
-        let mut writer = self.lock(self.shard_of(hash), Some(self.make_room(Some(weight))));
-        let meta = Metadata::new(writer.now, limits);
-        if let Some(old) = writer.plainly_replaceable(hash, &key, meta.deadline(), weight) {
-            old.meta = meta;
-            return Some(std::mem::replace(&mut old.value, value));
+        let (mut entries, mut now) = self.lock(shard, Some(self.make_room(Some(weight))));
+        if let Some((_, old)) = entries.get_mut(hash.wide(), is_key(hash, &key)) {
+            // Most overwrites need only a swap: the old entry is surely live, its timer and seat
+            // serve the new one, and nobody listens. Timers go by the millisecond.
+            let (old, meta) = (old.get_mut(), Metadata::new(now, limits));
+            let served = now + MILLISECOND..=meta.deadline().next_multiple_of(MILLISECOND);
+            if served.contains(&old.meta.deadline())
+                && !old.meta.has_key_state()
+                && !self.events.wants(&self.shards[shard].outbox, hash)
+                && self.budget.get().is_none_or(|budget| budget.touch_if_weighs(old.seat, weight))
+            {
+                old.meta = meta;
+                return Some(std::mem::replace(&mut old.value, value));
+            }
+            // The write will ask whether the entry is live, which a recent time cannot tell.
+            now = self.clock.now();
         }
-        new = Some((key, Slot::new(hash, value, meta)));
+        let mut writer = self.writer(shard, (entries, now));
+        new = Some((key, Slot::new(hash, value, Metadata::new(now, limits))));
         writer.put(&mut new, weight);
         drop(writer);
         new.map(|(_, old)| old.value)

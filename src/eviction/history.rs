@@ -41,6 +41,7 @@ impl Fingerprints {
         Self { buckets: vec![[EMPTY; SLOTS_PER_BUCKET]; buckets].into(), salt }
     }
 
+    #[inline]
     fn locate(&mut self, hash: KeyHash) -> (&mut [u16; SLOTS_PER_BUCKET], u16) {
         let bits = hash.remix(self.salt);
         let bucket = ((bits >> 32) * self.buckets.len() as u64) >> 32;

@@ -7,7 +7,7 @@ use dashmap::SharedValue;
 use scopeguard::{ScopeGuard, guard};
 
 use super::Writer;
-use crate::clock::{MILLISECOND, NEVER, Tick};
+use crate::clock::{NEVER, Tick};
 use crate::engine::effects::{Effects, Garbage};
 use crate::engine::shard::{Pair, is_key, rehash};
 use crate::engine::{KeyState, Slot};
@@ -57,31 +57,6 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         if let Some((key, slot)) = new.take() {
             self.install(key, slot, weight, NEVER);
         }
-    }
-
-    /// The key's entry, if it is surely live and a write need only swap it: its timer serves the
-    /// new deadline, its seat fits the new weight, and nobody listens. Most overwrites are so.
-    #[inline(always)]
-    pub(crate) fn plainly_replaceable(
-        &mut self,
-        hash: KeyHash,
-        key: &K,
-        deadline: Tick,
-        weight: u64,
-    ) -> Option<&mut Slot<V>> {
-        let old = self.entries.get_mut(hash.wide(), is_key(hash, key))?.1.get_mut();
-        // Timers go by the millisecond, and threads disagree a little on the time.
-        let served = self.now + MILLISECOND..=deadline.next_multiple_of(MILLISECOND);
-        let budget = self.effects.engine.budget.get();
-        let is_plain = served.contains(&old.meta.deadline())
-            && !old.meta.has_key_state()
-            && !self.effects.is_heard(hash)
-            && budget.is_none_or(|budget| budget.touch_if_weighs(old.seat, weight));
-        if !is_plain {
-            // The write will ask whether the entry is live, which a recent time cannot tell.
-            self.now = self.effects.engine.clock.now();
-        }
-        is_plain.then_some(old)
     }
 
     /// Swaps `new` with the key's live entry.

@@ -25,6 +25,9 @@ use crate::{Key, Value};
 const DUE_BATCHES: usize = 32;
 const DUE_BATCH: usize = 16;
 
+/// A shard's write lock, and the time at which it was taken.
+type Locked<'a, K, V> = (RwLockWriteGuard<'a, Entries<K, V>>, Tick);
+
 /// The fields drop in order, so the effects run once both locks are released.
 pub(crate) struct Writer<'a, K: Key, V: Value> {
     /// Locked on first use, which most overwrites never come to.
@@ -50,18 +53,26 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// The one place where a shard is locked for writing. The time is read under the lock, unless
     /// the caller has just read it, which is faster, and has not had to wait since.
     #[inline(always)]
-    pub(super) fn lock(&self, number: usize, recent: Option<Tick>) -> Writer<'_, K, V> {
+    pub(super) fn lock(&self, number: usize, recent: Option<Tick>) -> Locked<'_, K, V> {
         if self.expirer.is_missing() {
             self.expirer.wake(&self.weak, &self.tasks);
         }
-        let (shard, entries) = (&self.shards[number], &self.map.shards()[number]);
+        let entries = &self.map.shards()[number];
         #[cfg(test)]
         crate::sync::explore::wait_while(|| entries.is_locked());
-        let (entries, now) = match entries.try_write() {
+        match entries.try_write() {
             Some(entries) => (entries, recent.unwrap_or_else(|| self.clock.now())),
             None => (self.wait_to_write(number), self.clock.now()),
-        };
-        Writer { side: None, entries, effects: Effects::new(self, shard, now), now }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn writer<'a>(
+        &'a self,
+        number: usize,
+        (entries, now): Locked<'a, K, V>,
+    ) -> Writer<'a, K, V> {
+        Writer { side: None, entries, effects: Effects::new(self, &self.shards[number], now), now }
     }
 
     #[cold]
@@ -77,7 +88,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     pub(crate) fn write_shard(&self, number: usize) -> Writer<'_, K, V> {
-        self.lock(number, None)
+        self.writer(number, self.lock(number, None))
     }
 
     #[inline]
