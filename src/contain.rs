@@ -5,7 +5,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 /// Runs `user_code`, and gives `None` if it panics.
 ///
 /// The payload stays out of the log, since it may quote a key or a value.
-#[inline]
 pub(crate) fn contain<T>(table: &str, user_code: impl FnOnce() -> T) -> Option<T> {
     let report =
         |_| tracing::warn!(table, "a filter, Clone, Eq or Drop panicked; the table carries on");

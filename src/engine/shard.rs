@@ -1,7 +1,6 @@
 //! One shard: its entries, which live in the `DashMap`, and all that it keeps beside them.
 
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use dashmap::SharedValue;
 use hashbrown::{HashTable, raw::RawTable};
@@ -13,9 +12,6 @@ use crate::events::Outbox;
 use crate::expiry::Timers;
 use crate::hash::{KeyHash, Query};
 use crate::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard};
-
-/// A reader is held back no longer, since it may hold the very lock that the writer waits for.
-const READER_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) type Pair<K, V> = (K, SharedValue<Slot<V>>);
 pub(super) type Entries<K, V> = RawTable<Pair<K, V>>;
@@ -56,11 +52,6 @@ impl<K, V> Shard<K, V> {
     pub(super) fn lock_side(&self) -> MutexGuard<'_, Side<K, V>> {
         let empty = || Side { timers: Timers::default(), states: HashTable::new() };
         self.side.get_or_init(|| Box::new(Mutex::new(empty()))).lock()
-    }
-
-    #[cold]
-    pub(super) fn pass_turnstile(&self) {
-        self.turnstile.is_locked().then(|| self.turnstile.try_lock_for(READER_PATIENCE));
     }
 
     pub(super) fn outbox(&self) -> &Outbox<K, V> {

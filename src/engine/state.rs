@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
+use std::time::Duration;
 
 use dashmap::{DashMap, RwLockReadGuard};
 use foldhash::fast::RandomState;
@@ -22,6 +23,9 @@ use crate::stats::{Counter, Counters};
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
 use crate::tasks::Tasks;
 use crate::{Entry, Expiry, Key, TableInfo, Value};
+
+/// A reader is held back no longer, since it may hold the very lock that the writer waits for.
+const READER_PATIENCE: Duration = Duration::from_secs(1);
 
 static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
@@ -111,8 +115,8 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     #[inline(always)]
     pub(super) fn read_shard(&self, shard: usize) -> RwLockReadGuard<'_, Entries<K, V>> {
-        if self.closed_turnstiles.load(Relaxed) != 0 {
-            self.shards[shard].pass_turnstile();
+        if self.closed_turnstiles.load(Relaxed) != 0 && self.shards[shard].turnstile.is_locked() {
+            drop(self.shards[shard].turnstile.try_lock_for(READER_PATIENCE));
         }
         #[cfg(test)]
         crate::sync::explore::wait_while(|| self.map.shards()[shard].is_locked_exclusive());

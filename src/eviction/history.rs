@@ -42,7 +42,7 @@ impl Fingerprints {
     }
 
     #[inline]
-    fn locate(&mut self, hash: KeyHash) -> (&mut [u16; SLOTS_PER_BUCKET], u16) {
+    pub(super) fn locate(&mut self, hash: KeyHash) -> (&mut [u16; SLOTS_PER_BUCKET], u16) {
         let bits = hash.remix(self.salt);
         let bucket = ((bits >> 32) * self.buckets.len() as u64) >> 32;
         (&mut self.buckets[bucket as usize], (bits as u16).max(EMPTY + 1))

@@ -70,7 +70,6 @@ impl Timers {
         timer.map_or(NEVER, |timer| (self.base_ms + u64::from(timer.ms_after_base)) * MILLISECOND)
     }
 
-    #[inline]
     pub(crate) fn next_due(&self) -> Tick {
         let heap_top = self.out_of_order.peek().map(|top| &top.0);
         self.due(self.in_order.front()).min(self.due(heap_top))
@@ -88,25 +87,23 @@ impl Timers {
     }
 
     /// The due hashes that came in order, which in a backlog is most of them.
-    #[inline]
     pub(crate) fn queued_until(&self, now: Tick) -> impl Iterator<Item = KeyHash> {
         let due = self.in_order.iter().take_while(move |timer| self.due(Some(timer)) <= now);
         due.map(|timer| timer.hash)
     }
 
-    #[inline]
+    #[cfg(test)]
     pub(crate) fn len(&self) -> usize {
         self.in_order.len() + self.out_of_order.len()
     }
 
     /// Whether there are too many timers for `held` keys. Small shards get more slack, which
     /// makes compaction rarer where its memory does not matter.
-    #[inline]
     pub(crate) fn is_bloated(&self, held: usize) -> bool {
-        self.len() > held + (held / 2).max((held * 4).min(2_048)) + 16
+        let allowed = held + (held / 2).max((held * 4).min(2_048)) + 16;
+        self.in_order.len() + self.out_of_order.len() > allowed
     }
 
-    #[inline]
     pub(crate) fn is_compacting(&self) -> bool {
         self.compaction.is_some()
     }
@@ -142,7 +139,6 @@ impl Timers {
     }
 
     /// Gives back the memory of timers that are gone.
-    #[inline]
     pub(crate) fn shrink(&mut self) {
         if self.in_order.capacity() > self.in_order.len() * 4 + 8 {
             self.in_order.shrink_to(self.in_order.len() * 2);
@@ -172,7 +168,6 @@ impl Timers {
 }
 
 /// A deadline out of reach gets the last offset, falls due early and is filed again.
-#[inline]
 fn offset(ms: u64, base_ms: u64) -> u32 {
     u32::try_from(ms.saturating_sub(base_ms)).unwrap_or(u32::MAX)
 }

@@ -43,7 +43,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 
     /// Stores an entry as a write does. If that replaces a live one, `new` is left with it. The
     /// caller owns `new`, so that whatever is left in it is dropped after the lock.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put(&mut self, new: &mut Option<(K, Slot<V>)>, weight: u64) {
         let (engine, Some((key, slot))) = (self.effects.engine, &mut *new) else { return };
         if self.revoke(slot.hash, &*key) {
@@ -108,7 +108,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     }
 
     /// Puts an entry in the map, unless it is due or too heavy. It has a timer due by `filed`.
-    #[inline]
+    #[inline(always)]
     pub(in crate::engine) fn install(
         &mut self,
         key: K,
@@ -150,7 +150,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     }
 
     /// Takes out an entry or a key state that the policy chose, unless it has left already.
-    #[inline]
+    #[inline(always)]
     pub(in crate::engine) fn evict(&mut self, Victim { hash, seat }: Victim) {
         match self.take(hash, |(_, slot)| slot.get().seat == seat && slot.get().hash == hash) {
             Some((key, slot)) => self.discard(key, slot, Counter::Evicted),
@@ -182,7 +182,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     }
 
     /// An entry that is due leaves as expired, whatever the cause.
-    #[inline]
+    #[inline(always)]
     fn discard(&mut self, key: K, slot: Slot<V>, cause: Counter) {
         let cause = if slot.meta.is_live(self.now) { cause } else { Counter::Expired };
         let is_heard = self.effects.is_heard(slot.hash);
@@ -192,7 +192,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 
     /// Accounts for an entry that is out of the map, under the counter of its `cause`. It gives
     /// back the value, unless that went into the event.
-    #[inline]
+    #[inline(always)]
     fn depart(&mut self, key: K, mut slot: Slot<V>, cause: Counter, is_heard: bool) -> Option<V> {
         let engine = self.effects.engine;
         engine.counters.add(cause, 1);

@@ -79,11 +79,13 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 
     /// What every write does to its key: no running load may store its answer, and no earlier one
     /// still answers. It says whether the key is live.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn revoke(&mut self, hash: KeyHash, key: impl Query<K>) -> bool {
         // First, since a due entry leaves a stale value behind.
         let entry_has_state = self.live(hash, key).map(|(_, slot)| slot.meta.has_key_state());
+        // Asking `states` first saves each new key a call.
         if entry_has_state != Some(false)
+            && self.states().is_some()
             && let Some(mut state) = self.take_state(hash, |state| key.is(&state.key))
         {
             state.forget();

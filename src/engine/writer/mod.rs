@@ -129,7 +129,6 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     /// Evicts up to `limit` entries while the table is over its budget, and says how many.
-    #[inline]
     pub(super) fn shed(&self, limit: usize) -> usize {
         let victims = (0..limit).map_while(|turn| self.budget.get()?.shed(turn));
         victims.map(|victim| self.write(victim.hash).evict(victim)).count()
