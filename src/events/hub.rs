@@ -107,14 +107,12 @@ impl<K: Key, V: Value> Hub<K, V> {
         let mut sending = outbox.sending.lock();
         std::mem::swap(&mut *sending, &mut *outbox.staged.lock());
         for (hash, event) in sending.drain(..) {
-            for watched in
-                [None, Some(hash)].into_iter().filter(|of| self.count_of(*of).load(SeqCst) != 0)
-            {
+            let has_listeners = |watched: &_| self.count_of(*watched).load(SeqCst) != 0;
+            for watched in [None, Some(hash)].into_iter().filter(has_listeners) {
                 let listeners = self.listeners.get(&watched).map(|listeners| listeners.clone());
-                listeners
-                    .iter()
-                    .flat_map(|all| all.values())
-                    .for_each(|one| one.offer(&self.table, &event));
+                for listener in listeners.iter().flat_map(|all| all.values()) {
+                    listener.offer(&self.table, &event);
+                }
             }
             let channel = self.channel.get().filter(|_| self.audience.broadcast.load(SeqCst) != 0);
             // Sending drops an event, this one or the oldest, and so may run a value's `Drop`.

@@ -152,9 +152,8 @@ impl Timers {
     fn rebase(&mut self, base_ms: u64) {
         let mut heap = take(&mut self.out_of_order).into_vec();
         let unchecked = self.compaction.iter_mut().flat_map(|compaction| &mut compaction.unchecked);
-        for timer in
-            heap.iter_mut().map(|timer| &mut timer.0).chain(&mut self.in_order).chain(unchecked)
-        {
+        let filed = heap.iter_mut().map(|timer| &mut timer.0).chain(&mut self.in_order);
+        for timer in filed.chain(unchecked) {
             timer.ms_after_base = offset(self.base_ms + u64::from(timer.ms_after_base), base_ms);
         }
         (self.out_of_order, self.base_ms) = (heap.into(), base_ms);

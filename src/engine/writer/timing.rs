@@ -69,9 +69,8 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         let is_due =
             |(_, slot): &Pair<K, V>| slot.get().hash == hash && !slot.get().meta.is_live(now);
         while let Some((key, mut slot)) = self.take(hash, is_due) {
-            if let Some(seats) =
-                seats.as_mut().filter(|_| self.effects.engine.loading.stale_if_error == 0)
-            {
+            let keeps_stale = self.effects.engine.loading.stale_if_error != 0;
+            if let Some(seats) = seats.as_mut().filter(|_| !keeps_stale) {
                 seats.push(std::mem::replace(&mut slot.seat, Seat::NONE));
             }
             self.expire(key, slot);
