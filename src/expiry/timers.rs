@@ -92,7 +92,6 @@ impl Timers {
         due.map(|timer| timer.hash)
     }
 
-    #[cfg(test)]
     pub(crate) fn len(&self) -> usize {
         self.in_order.len() + self.out_of_order.len()
     }
@@ -100,8 +99,7 @@ impl Timers {
     /// Whether there are too many timers for `held` keys. Small shards get more slack, which
     /// makes compaction rarer where its memory does not matter.
     pub(crate) fn is_bloated(&self, held: usize) -> bool {
-        let allowed = held + (held / 2).max((held * 4).min(2_048)) + 16;
-        self.in_order.len() + self.out_of_order.len() > allowed
+        self.len() > held + (held / 2).max((held * 4).min(2_048)) + 16
     }
 
     pub(crate) fn is_compacting(&self) -> bool {

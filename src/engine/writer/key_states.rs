@@ -83,9 +83,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     pub(crate) fn revoke(&mut self, hash: KeyHash, key: impl Query<K>) -> bool {
         // First, since a due entry leaves a stale value behind.
         let entry_has_state = self.live(hash, key).map(|(_, slot)| slot.meta.has_key_state());
-        // Asking `states` first saves each new key a call.
         if entry_has_state != Some(false)
-            && self.states().is_some()
             && let Some(mut state) = self.take_state(hash, |state| key.is(&state.key))
         {
             state.forget();
@@ -162,6 +160,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         self.effects.drop_later(stale.map(Garbage::Stale));
     }
 
+    #[inline(always)]
     fn take_state(
         &mut self,
         hash: KeyHash,

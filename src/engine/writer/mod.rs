@@ -1,4 +1,4 @@
-//! The one way to change a shard.
+//! The way to change a shard. Only `set`'s plain swap of a value does without it.
 //!
 //! A `Writer` is a shard's write lock, the time at which it was taken, and the list of what to do
 //! after it. In every method, user code that may panic runs before the first change. A caller
@@ -30,7 +30,7 @@ type Locked<'a, K, V> = (RwLockWriteGuard<'a, Entries<K, V>>, Tick);
 
 /// The fields drop in order, so the effects run once both locks are released.
 pub(crate) struct Writer<'a, K: Key, V: Value> {
-    /// Locked on first use, which most overwrites never come to.
+    /// Locked on first use, which many writes never come to.
     side: Option<MutexGuard<'a, Side<K, V>>>,
     entries: RwLockWriteGuard<'a, Entries<K, V>>,
     effects: Effects<'a, K, V>,
