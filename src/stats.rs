@@ -139,3 +139,36 @@ pub struct TableInfo {
     /// See [`Table::stats`](crate::Table::stats).
     pub stats: Stats,
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::sync::{Arc, Barrier};
+
+    use super::*;
+
+    #[test]
+    fn counts_are_exact_with_more_threads_than_stripes_and_while_threads_end() {
+        const THREADS: u64 = 48;
+        const EACH: u64 = 100_000;
+        type Farewell = ScopeGuard<Arc<Counters>, fn(Arc<Counters>)>;
+        thread_local!(static FAREWELL: RefCell<Option<Farewell>> = const { RefCell::new(None) });
+
+        let counters = Arc::new(Counters::new(1));
+        let all_alive = Arc::new(Barrier::new(THREADS as usize));
+        let threads = Vec::from_iter((0..THREADS).map(|_| {
+            let (counters, all_alive) = (counters.clone(), all_alive.clone());
+            std::thread::spawn(move || {
+                // Set before the first count, so that it outlives the thread's own stripe.
+                FAREWELL
+                    .set(Some(guard(counters.clone(), |last| _ = last.add(Counter::Misses, 1))));
+                counters.add(Counter::Loads, 1);
+                all_alive.wait();
+                (0..EACH).for_each(|_| _ = counters.add(Counter::Hits, 1));
+            })
+        }));
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        let Stats { hits, misses, loads, .. } = counters.snapshot();
+        assert_eq!((hits, misses, loads), (THREADS * EACH, THREADS, THREADS));
+    }
+}
