@@ -28,6 +28,8 @@ pub struct Entry<V> {
     pub hits: u64,
     /// Its idle limit.
     pub idle: Option<Duration>,
+    /// Its fixed deadline, which no access moves.
+    pub deadline: Option<Instant>,
     /// When it expires, if it is not accessed again.
     pub expires_at: Option<Instant>,
     /// Whether it was served past its deadline: see

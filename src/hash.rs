@@ -3,6 +3,8 @@
 use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};
 
+use equivalent::Equivalent;
+
 /// Stands for a `K` in a search, and hashes as that key does.
 pub(crate) trait Query<K>: Hash + Copy {
     fn is(self, key: &K) -> bool;
@@ -11,6 +13,24 @@ pub(crate) trait Query<K>: Hash + Copy {
 impl<K: Borrow<Q>, Q: Hash + Eq + ?Sized> Query<K> for &Q {
     fn is(self, key: &K) -> bool {
         key.borrow() == self
+    }
+}
+
+/// A query that no key can be borrowed as.
+#[derive(Hash)]
+pub(crate) struct Alike<'a, Q: ?Sized>(pub(crate) &'a Q);
+
+impl<K, Q: Hash + Equivalent<K> + ?Sized> Query<K> for Alike<'_, Q> {
+    fn is(self, key: &K) -> bool {
+        self.0.equivalent(key)
+    }
+}
+
+impl<Q: ?Sized> Copy for Alike<'_, Q> {}
+
+impl<Q: ?Sized> Clone for Alike<'_, Q> {
+    fn clone(&self) -> Self {
+        *self
     }
 }
 

@@ -31,6 +31,7 @@ mod table;
 mod tasks;
 
 pub use async_trait::async_trait;
+pub use equivalent::Equivalent;
 
 pub use bounds::{Key, Value};
 pub use builder::{Builder, NoLoader, WithLoader};
@@ -45,4 +46,4 @@ pub use report::report_metrics;
 #[cfg(feature = "shared")]
 pub use shared::{SharedTable, Store, StoreBuilder};
 pub use stats::{Stats, TableInfo};
-pub use table::{Iter, LoadingTable, Table, WeakLoadingTable, WeakTable};
+pub use table::{Iter, LoadingTable, SyncTable, Table, WeakLoadingTable, WeakTable};

@@ -189,6 +189,7 @@ impl Metadata {
             accessed: clock.past_instant(accessed(self.access.load(Relaxed))),
             hits: self.hits(),
             idle: self.idle.span().map(Duration::from_micros),
+            deadline: clock.instant(self.deadline_and_created & NEVER),
             expires_at: clock.instant(self.deadline()),
             stale: self.access.load(Relaxed) & STALE != 0,
         }

@@ -1,6 +1,6 @@
 //! The expiry that a user asks for.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
@@ -62,6 +62,24 @@ impl Expiry {
     /// Expires at `deadline`.
     pub fn at(deadline: Instant) -> Self {
         Self { fixed: Fixed::At(deadline), idle: None }
+    }
+
+    /// Expires at a wall-clock time. It is converted now, so a later change of the system's clock
+    /// does not move it.
+    ///
+    /// ```
+    /// use ebbcache::{Expiry, Table};
+    /// use std::time::{Duration, SystemTime};
+    /// let (tokens, hour) = (Table::new(), Duration::from_secs(3600));
+    /// tokens.sync().set_with("good", 1, Expiry::at_system_time(SystemTime::now() + hour));
+    /// tokens.sync().set_with("spent", 2, Expiry::at_system_time(SystemTime::now() - hour));
+    /// assert!(tokens.contains("good") && !tokens.contains("spent"));
+    /// ```
+    pub fn at_system_time(t: SystemTime) -> Self {
+        match t.duration_since(SystemTime::now()) {
+            Ok(left) => Instant::now().checked_add(left).map_or(Self::NEVER, Self::at),
+            Err(_) => Self::ttl(Duration::ZERO),
+        }
     }
 
     /// Also expires `d` after the last access, if that comes first.

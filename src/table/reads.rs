@@ -11,7 +11,7 @@ use crate::clock::NEVER;
 use crate::engine::{Guarantee, Slot};
 use crate::load::{Closure, Reader, found};
 use crate::pace::cooperate;
-use crate::{BoxError, Entry, Error, Key, Stats, Ttl, Value};
+use crate::{BoxError, Entry, Equivalent, Error, Key, Stats, Ttl, Value};
 
 impl<K: Key, V: Value> Table<K, V> {
     /// The key's live value. It counts as a hit and restarts the entry's idle time.
@@ -32,7 +32,35 @@ impl<K: Key, V: Value> Table<K, V> {
         Q: Hash + Eq + Sync + ?Sized,
     {
         cooperate().await;
-        self.engine.access(key, |slot, _| slot.value.clone())
+        self.sync().get(key)
+    }
+
+    /// A [`get`](Self::get) by anything that stands for a key, so that a compound key need not be
+    /// built. It must hash as that key does.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// #[derive(Hash)]
+    /// struct Route<'a>(&'a str, &'a str);
+    ///
+    /// impl ebbcache::Equivalent<(String, String)> for Route<'_> {
+    ///     fn equivalent(&self, (from, to): &(String, String)) -> bool {
+    ///         self.0 == from && self.1 == to
+    ///     }
+    /// }
+    ///
+    /// let minutes = ebbcache::Table::new();
+    /// minutes.set(("dover".to_string(), "calais".to_string()), 90).await;
+    /// assert_eq!(minutes.get_equivalent(&Route("dover", "calais")).await, Some(90));
+    /// # });
+    /// ```
+    #[inline]
+    pub async fn get_equivalent<Q>(&self, key: &Q) -> Option<V>
+    where
+        Q: Hash + Equivalent<K> + Sync + ?Sized,
+    {
+        cooperate().await;
+        self.sync().get_equivalent(key)
     }
 
     /// The key's live value, or else the one that `load` gives, which is then stored. Callers
@@ -76,7 +104,7 @@ impl<K: Key, V: Value> Table<K, V> {
         Q: Hash + Eq + Sync + ?Sized,
     {
         cooperate().await;
-        self.engine.access(key, |_, _| ()).is_some()
+        self.sync().touch(key)
     }
 
     /// The key's live entry, without counting an access. [`Entry`] has an example.
