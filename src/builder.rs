@@ -152,7 +152,8 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     }
 
     /// Drops a load that has taken this long, queueing included, and fails its callers with
-    /// `TimedOut`. It is 30 s by default.
+    /// `TimedOut`. An [init](Table::get_or_init) is not dropped: a caller that waits for it takes
+    /// over. It is 30 s by default.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
@@ -260,6 +261,66 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
         self
     }
 
+    /// Once a load has taken this long, callers get the value that
+    /// [`stale_if_error`](Self::stale_if_error) keeps, if there is one, and the load goes on. With
+    /// zero they get it at once. It is off by default.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let second = std::time::Duration::from_secs(1);
+    /// let table = ebbcache::Table::builder()
+    ///     .stale_if_error(600 * second)
+    ///     .stale_if_slow(second)
+    ///     .loader_fn(|_: u32| std::future::pending())
+    ///     .build();
+    /// table.set_with(1, "old", second).await;
+    /// tokio::time::sleep(2 * second).await;
+    /// let entry = table.get_entry(&1).await.unwrap().unwrap();
+    /// assert_eq!((entry.value, entry.stale), ("old", true));
+    /// # }
+    /// ```
+    pub fn stale_if_slow(mut self, d: Duration) -> Self {
+        self.settings.loading.stale_if_slow = clock::span(d);
+        self
+    }
+
+    /// The longest that a miss waits for other callers' misses, to share one call of a
+    /// [`BatchLoader`]. It waits only while a batch is running, and only until one ends or its own
+    /// is full. It is 1 ms by default. With zero, each caller's keys go by themselves.
+    ///
+    /// ```
+    /// # use ebbcache::{BatchLoader, BoxError, Table, async_trait};
+    /// # use std::collections::HashMap;
+    /// /// Gives each key the size of its batch.
+    /// struct Sizes;
+    ///
+    /// #[async_trait]
+    /// impl BatchLoader<u32, usize> for Sizes {
+    ///     async fn load_many(&self, keys: &[u32]) -> Result<HashMap<u32, usize>, BoxError> {
+    ///         Ok(keys.iter().map(|key| (*key, keys.len())).collect())
+    ///     }
+    /// }
+    ///
+    /// # tokio_test::block_on(async {
+    /// let window = std::time::Duration::from_millis(5);
+    /// let table = Table::builder().batch_window(window).max_batch(2).batch_loader(Sizes).build();
+    /// let sizes = tokio::try_join!(table.get(&1), table.get(&2), table.get(&3), table.get(&4));
+    /// assert_eq!(sizes.unwrap(), (Some(1), Some(2), Some(2), Some(1)));
+    /// # });
+    /// ```
+    pub fn batch_window(mut self, d: Duration) -> Self {
+        self.settings.batch_window = d;
+        self
+    }
+
+    /// Gives a [`BatchLoader`] at most `n` keys in a call, and at least 1. By default merging
+    /// stops at 1,000 keys, and one `get_many` is never split.
+    /// [`batch_window`](Self::batch_window) has an example.
+    pub fn max_batch(mut self, n: usize) -> Self {
+        self.settings.loading.max_batch = Some(n.max(1));
+        self
+    }
+
     /// The longest that a shared table keeps a copy in memory, and so the longest that a lost
     /// invalidation can go unnoticed. It is 60 s by default. Other tables ignore it.
     /// `build_shared` has an example.
@@ -289,7 +350,8 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
         self.loader(FnLoader(f))
     }
 
-    fn with_loader(self, loader: UserLoader<K, V>) -> Builder<K, V, WithLoader<K, V>> {
+    fn with_loader(mut self, loader: UserLoader<K, V>) -> Builder<K, V, WithLoader<K, V>> {
+        self.settings.has_batch_loader = loader.takes_batches();
         Builder { settings: self.settings, local_ttl: self.local_ttl, loader: WithLoader(loader) }
     }
 }

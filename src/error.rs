@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// What a loader fails with. `?` turns any error into one.
 ///
@@ -103,6 +104,20 @@ impl Error {
         }
     }
 
+    /// Carries an init's own error to the callers that wait for it. No user sees this wrapping.
+    pub(crate) fn from_init(error: Arc<dyn Any + Send + Sync>) -> Self {
+        let cause = Some(Box::new(InitError(error)) as _);
+        Self(Arc::new(Details { kind: ErrorKind::Loader, message: String::new(), cause }))
+    }
+
+    pub(crate) fn of_init(&self) -> Option<&Arc<dyn Any + Send + Sync>> {
+        self.downcast_ref().map(|InitError(error)| error)
+    }
+
+    pub(crate) fn timed_out(limit: Duration) -> Self {
+        Self::new(ErrorKind::TimedOut, format!("the load took over {limit:?}"))
+    }
+
     pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
@@ -128,3 +143,14 @@ impl std::error::Error for Error {
         self.0.cause.as_deref().map(|cause| cause as _)
     }
 }
+
+#[derive(Debug)]
+struct InitError(Arc<dyn Any + Send + Sync>);
+
+impl fmt::Display for InitError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an init failed")
+    }
+}
+
+impl std::error::Error for InitError {}

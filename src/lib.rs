@@ -36,6 +36,7 @@ pub use equivalent::Equivalent;
 pub use bounds::{Key, Value};
 pub use builder::{Builder, NoLoader, WithLoader};
 pub use cache::Cache;
+pub use engine::Change;
 pub use entry::{Entry, Ttl};
 pub use error::{BoxError, Error, ErrorKind};
 pub use events::{Event, Events};

@@ -27,7 +27,7 @@ pub struct Stats {
     pub hits: u64,
     /// Reads and touches that did not.
     pub misses: u64,
-    /// Keys handed to a loader.
+    /// Keys handed to a loader or an init.
     pub loads: u64,
     /// Keys whose load failed, panicked or timed out.
     pub load_errors: u64,
@@ -39,7 +39,7 @@ pub struct Stats {
     pub evicted: u64,
     /// The time that finished loads took, summed over their keys.
     pub load_time: Duration,
-    /// Calls to the shared store that failed.
+    /// Calls to the shared store that failed, and inits' keys or values that it could not take.
     pub store_errors: u64,
 }
 

@@ -61,7 +61,7 @@ impl Cache<u64, u64> for LoadingMoka {
 }
 
 /// The seconds that `callers` tasks take to read `each` keys apiece, `stride` apart.
-fn time_reads(
+pub fn time_reads(
     runtime: &Runtime,
     cache: impl Cache<u64, u64>,
     callers: u64,

@@ -1,10 +1,12 @@
 //! ebbcache beside its peers, in one process.
 
+mod batches;
 mod caches;
 mod chart;
 mod expiry;
 mod extremes;
 mod hit_ratio;
+mod inits;
 mod loading;
 mod rounds;
 mod scale;
@@ -24,6 +26,10 @@ enum Part {
     Speed,
     Expiry,
     Loading,
+    /// Loads that run in the caller, and sync calls.
+    Inits,
+    /// Misses that merge across callers.
+    Batches,
     Variants,
     Listeners,
     Scale,
@@ -63,6 +69,8 @@ fn run(Arguments { parts, traces, weighted, chart, .. }: Arguments) -> Result<()
             Part::Speed => speed::headline(chart.as_deref())?,
             Part::Expiry => expiry::run(),
             Part::Loading => loading::run(),
+            Part::Inits => inits::run(),
+            Part::Batches => batches::run(),
             Part::Variants => speed::variants(),
             Part::Listeners => speed::listeners(),
             Part::Scale => scale::run(),

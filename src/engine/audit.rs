@@ -8,7 +8,7 @@ use crate::eviction::Seat;
 use crate::{Key, Value};
 
 impl<K: Key, V: Value> Engine<K, V> {
-    /// Gives the number of claims.
+    /// Gives the number of claims and of `compute` calls that may still make their change.
     pub(crate) fn audit(&self) -> usize {
         let (mut len, mut claims, mut hidden_weight, mut seated) = (0, 0, 0, Vec::new());
         for (number, shard) in self.shards.iter().enumerate() {
@@ -27,8 +27,9 @@ impl<K: Key, V: Value> Engine<K, V> {
             assert!(due <= side.timers.next_due());
             assert_eq!(shard.has_states.load(SeqCst), !side.states.is_empty());
             for state in &side.states {
-                assert!(state.flight.is_some() || state.deadline() != NEVER, "an empty state");
-                claims += usize::from(state.flight.is_some());
+                let is_running = state.flight.is_some() || state.is_computing;
+                assert!(is_running || state.deadline() != NEVER, "an empty state");
+                claims += usize::from(state.flight.is_some()) + usize::from(state.is_computing);
                 let weight = self.budget.get().map_or(0, |budget| budget.weight_of(state.seat));
                 hidden_weight += weight;
                 timed.push((state.hash, state.deadline()));

@@ -1,11 +1,13 @@
 //! Where the callers of one load wait for its outcome.
 
-use std::sync::Arc;
+use std::any::{Any, TypeId};
+use std::sync::{Arc, OnceLock, Weak};
 
 use tokio::sync::SetOnce;
 
 use super::slot::Slot;
 use crate::Error;
+use crate::clock::Tick;
 use crate::sync::{AtomicU64, AtomicUsize};
 
 /// The loaded entry, no such key, or a failure.
@@ -28,18 +30,59 @@ pub(crate) enum Guarantee {
     Finds,
 }
 
-pub(crate) struct Flight<V> {
+/// What brings a flight to its end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Runner {
+    /// One of the table's tasks, which keeps to `load_timeout`.
+    Task,
+    /// An async caller. It may stall, so its waiters watch the time.
+    Caller,
+    /// A caller that blocks its thread. Its waiters watch the time too.
+    Thread,
+}
+
+/// What a caller must know of a flight before it joins.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
     pub(crate) guarantee: Guarantee,
+    pub(crate) runner: Runner,
+    /// Names the error type of an init, in a third of the bytes. Other loads have none.
+    init_error: Option<fn() -> TypeId>,
+}
+
+impl Terms {
+    pub(crate) fn of_task(guarantee: Guarantee) -> Self {
+        Self { guarantee, runner: Runner::Task, init_error: None }
+    }
+
+    pub(crate) fn of_init<E: 'static>(runner: Runner) -> Self {
+        Self { guarantee: Guarantee::Finds, runner, init_error: Some(TypeId::of::<E>) }
+    }
+
+    pub(crate) fn is_init(self) -> bool {
+        self.init_error.is_some()
+    }
+
+    pub(crate) fn fails_like(self, other: Self) -> bool {
+        self.init_error.map(|name| name()) == other.init_error.map(|name| name())
+    }
+}
+
+pub(crate) struct Flight<V> {
+    pub(crate) terms: Terms,
+    pub(crate) started: Tick,
     pub(crate) outcome: SetOnce<Outcome<V>>,
     /// It rises only under the shard's lock, so a zero that is read there stays zero.
     pub(crate) waiters: AtomicUsize,
     /// Its load's place in the `LoadQueue`, or 0 if it has not had to queue.
     pub(crate) queued_at: AtomicU64,
+    /// Its load's step in a chain of loads, once user code runs.
+    pub(crate) step: OnceLock<Weak<dyn Any + Send + Sync>>,
 }
 
 impl<V> Flight<V> {
-    pub(crate) fn new(guarantee: Guarantee) -> Arc<Self> {
-        let (outcome, waiters, queued_at) = Default::default();
-        Arc::new(Self { guarantee, outcome, waiters, queued_at })
+    pub(crate) fn new(terms: Terms, started: Tick) -> Arc<Self> {
+        let (outcome, waiters, queued_at, step) = Default::default();
+        Arc::new(Self { terms, started, outcome, waiters, queued_at, step })
     }
 }

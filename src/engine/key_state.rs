@@ -15,6 +15,8 @@ pub(crate) struct KeyState<K, V> {
     pub(super) hash: KeyHash,
     /// The one load that may store its answer. It has no outcome for as long as it is here.
     pub(crate) flight: Option<Arc<Flight<V>>>,
+    /// A `compute` is running, and may still make its change.
+    pub(crate) is_computing: bool,
     /// The entry that expired.
     pub(super) stale: Option<Box<(K, Slot<V>)>>,
     pub(super) stale_until: Tick,
@@ -30,8 +32,23 @@ pub(crate) struct KeyState<K, V> {
 impl<K, V> KeyState<K, V> {
     pub(super) fn new(key: K, hash: KeyHash) -> Self {
         let (flight, stale, stale_until, absence, absence_until, paused_until) = Default::default();
-        let seat = Seat::NONE;
-        Self { key, hash, flight, stale, stale_until, absence, absence_until, paused_until, seat }
+        let (is_computing, seat) = (false, Seat::NONE);
+        Self {
+            key,
+            hash,
+            flight,
+            is_computing,
+            stale,
+            stale_until,
+            absence,
+            absence_until,
+            paused_until,
+            seat,
+        }
+    }
+
+    pub(super) fn has(&self, flight: &Arc<Flight<V>>) -> bool {
+        self.flight.as_ref().is_some_and(|own| Arc::ptr_eq(own, flight))
     }
 
     pub(crate) fn stale(&self) -> Option<&Slot<V>> {

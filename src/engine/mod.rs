@@ -6,6 +6,7 @@
 #[cfg(test)]
 mod audit;
 mod bulk;
+mod compute;
 mod effects;
 mod flight;
 mod key_state;
@@ -18,7 +19,8 @@ mod tests;
 mod writer;
 mod writes;
 
-pub(crate) use flight::{Failure, Flight, Guarantee, Outcome};
+pub use compute::Change;
+pub(crate) use flight::{Failure, Flight, Guarantee, Outcome, Runner, Terms};
 pub(crate) use key_state::KeyState;
 pub(crate) use settings::Settings;
 pub(crate) use slot::Slot;

@@ -1,11 +1,16 @@
 //! What a table is built from.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 
 use crate::clock::{NEVER, Tick};
 use crate::expiry::Rules;
+use crate::load_queue::{LoadQueue, Merging};
+
+/// Where merging stops unless `max_batch` is set. Some databases take no longer `IN` list.
+const MERGED_KEYS: usize = 1_000;
 
 pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u64 + Send + Sync>;
 
@@ -18,17 +23,33 @@ pub(crate) struct Settings<K, V> {
     pub(crate) max: Option<u64>,
     pub(crate) weigher: Option<Weigher<K, V>>,
     pub(crate) max_concurrent_loads: Option<usize>,
+    pub(crate) has_batch_loader: bool,
+    pub(crate) batch_window: Duration,
     pub(crate) loading: LoadSettings,
 }
 
-/// `refresh_after` is off at `NEVER`, and the other spans at 0.
+/// `refresh_after` and `stale_if_slow` are off at `NEVER`, and the other spans at 0.
 #[derive(Clone, Copy)]
 pub(crate) struct LoadSettings {
     pub(crate) timeout: Duration,
     pub(crate) not_found_ttl: Tick,
     pub(crate) error_backoff: Tick,
     pub(crate) stale_if_error: Tick,
+    pub(crate) stale_if_slow: Tick,
     pub(crate) refresh_after: Tick,
+    pub(crate) max_batch: Option<usize>,
+}
+
+impl<K, V> Settings<K, V> {
+    /// `None` if no load ever waits.
+    pub(super) fn load_queue(&self) -> Option<Arc<LoadQueue>> {
+        let merging = (self.has_batch_loader && !self.batch_window.is_zero()).then(|| Merging {
+            window: self.batch_window,
+            max_keys: self.loading.max_batch.unwrap_or(MERGED_KEYS),
+        });
+        let turns = self.max_concurrent_loads.or(merging.map(|_| usize::MAX))?;
+        Some(LoadQueue::new(turns, merging))
+    }
 }
 
 impl<K, V> Default for Settings<K, V> {
@@ -42,12 +63,16 @@ impl<K, V> Default for Settings<K, V> {
             max: None,
             weigher: None,
             max_concurrent_loads: None,
+            has_batch_loader: false,
+            batch_window: Duration::from_millis(1),
             loading: LoadSettings {
                 timeout: Duration::from_secs(30),
                 not_found_ttl: 0,
                 error_backoff: 0,
                 stale_if_error: 0,
+                stale_if_slow: NEVER,
                 refresh_after: NEVER,
+                max_batch: None,
             },
         }
     }

@@ -53,6 +53,8 @@ pub(crate) struct Engine<K, V> {
     pub(super) resizes_running: AtomicUsize,
     pub(crate) loading: LoadSettings,
     pub(crate) load_queue: Option<Arc<LoadQueue>>,
+    /// A lock for each key that calls of `compute` are using or waiting for.
+    pub(crate) compute_turns: OnceLock<DashMap<K, Arc<tokio::sync::Mutex<()>>, RandomState>>,
     /// What a higher layer keeps for as long as any handle lives, plain ones included.
     pub(crate) attached: OnceLock<Arc<dyn Send + Sync>>,
     pub(crate) tasks: Tasks,
@@ -65,6 +67,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let shards = (*CORES * 16).next_power_of_two().clamp(128, 1_024);
         #[cfg(test)]
         let shards = if crate::sync::explore::is_exploring() { 2 } else { shards };
+        let load_queue = settings.load_queue();
         let Settings { rules, max, weigher, .. } = settings;
         let name = Arc::<str>::from(settings.name);
         let clock = Clock::new();
@@ -86,7 +89,8 @@ impl<K: Key, V: Value> Engine<K, V> {
             has_unseated: AtomicBool::new(max.is_none()),
             resizes_running: AtomicUsize::new(0),
             loading: settings.loading,
-            load_queue: settings.max_concurrent_loads.map(LoadQueue::new),
+            load_queue,
+            compute_turns: OnceLock::new(),
             attached: OnceLock::new(),
             tasks: Tasks::new(settings.runtime),
             weak: weak.clone(),

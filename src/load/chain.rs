@@ -1,79 +1,155 @@
-//! The loads that led to the running code, for finding cycles and nested loads.
+//! The loads that led to the running code, and the flights that they wait for. From these come
+//! the answers to three questions: is a load nested, is it a cycle, and would it wait for ever?
 
 use std::any::Any;
+use std::cell::RefCell;
 use std::collections::HashSet;
+use std::mem::{ManuallyDrop, swap};
+use std::pin::Pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock, Weak};
 
-use crate::Key;
+use parking_lot::Mutex;
+use scopeguard::guard;
+use smallvec::SmallVec;
 
-tokio::task_local! {
-    static CURRENT: Chain;
-}
+use crate::engine::Flight;
+use crate::{Key, Value};
+
+// It holds a chain only during a poll. With no destructor, it works while its thread ends.
+thread_local!(static CURRENT: RefCell<ManuallyDrop<Chain>> = const {
+    RefCell::new(ManuallyDrop::new(Chain(None)))
+});
 
 type TableId = usize;
 
 #[derive(Clone, Default)]
 pub(super) struct Chain(Option<Arc<Step>>);
 
-struct Step {
+/// One load. `Of` is its `Keys`, of whatever type.
+pub(super) struct Step<Of: ?Sized = dyn Any + Send + Sync> {
     table: TableId,
-    /// Its `Keys<K>`, which are gone once it has ended. The loads that it started may outlive it.
-    keys: Weak<dyn Any + Send + Sync>,
+    /// It is a batch of several callers' keys.
+    is_merged: bool,
+    /// The loads that it started may outlive it.
+    has_ended: AtomicBool,
+    /// The flights that it has joined, itself or through a nested load.
+    waits: Mutex<Vec<Weak<Wait>>>,
     parent: Chain,
+    keys: Of,
 }
 
-/// What one load is loading.
 pub(super) struct Keys<K> {
-    pub(super) list: Vec<K>,
+    list: SmallVec<[K; 1]>,
     /// Made when a nested load first asks.
     set: OnceLock<HashSet<K>>,
 }
 
-impl<K> Keys<K> {
-    pub(super) fn new(list: Vec<K>) -> Arc<Self> {
-        Arc::new(Self { list, set: OnceLock::new() })
+impl<K: Key> Step<Keys<K>> {
+    /// A load of `keys`, whose callers wait at `flights`.
+    pub(super) fn new<'a, V: Value>(
+        parent: Chain,
+        table: TableId,
+        keys: SmallVec<[K; 1]>,
+        flights: impl IntoIterator<Item = &'a Flight<V>>,
+        is_merged: bool,
+    ) -> Arc<Self> {
+        let (has_ended, waits, set) = Default::default();
+        let keys = Keys { list: keys, set };
+        let step = Arc::new(Self { table, is_merged, has_ended, waits, parent, keys });
+        flights.into_iter().for_each(|flight| _ = flight.step.set(Arc::downgrade(&step) as _));
+        step
+    }
+
+    pub(super) fn keys(&self) -> &[K] {
+        &self.keys.list
+    }
+
+    /// Makes this the end of the current chain whenever `load` is polled.
+    pub(super) fn run<F: Future>(
+        self: Arc<Self>,
+        mut load: Pin<&mut F>,
+    ) -> impl Future<Output = F::Output> {
+        let end =
+            |chain: Chain| _ = chain.0.as_ref().map(|step| step.has_ended.store(true, Release));
+        let exchange =
+            |chain: &mut Chain| CURRENT.with_borrow_mut(|current| swap(&mut **current, chain));
+        let mut chain = guard(Chain(Some(self)), end);
+        std::future::poll_fn(move |cx| {
+            exchange(&mut chain);
+            let _leave = guard(&mut *chain, exchange);
+            load.as_mut().poll(cx)
+        })
     }
 }
 
+/// A chain waits for a flight, of any table, for as long as this lives.
+pub(super) struct Wait(Box<dyn Fn() -> Option<Arc<Step>> + Send + Sync>);
+
 impl Chain {
     pub(super) fn current() -> Self {
-        CURRENT.try_with(Self::clone).unwrap_or_default()
+        CURRENT.with_borrow(|current| Self::clone(current))
     }
 
-    fn running_in(&self, table: TableId) -> impl Iterator<Item = Arc<dyn Any + Send + Sync>> {
+    fn running(&self) -> impl Iterator<Item = &Step> {
         let steps = std::iter::successors(self.0.as_deref(), |step| step.parent.0.as_deref());
-        steps.filter(move |step| step.table == table).filter_map(|step| step.keys.upgrade())
+        steps.filter(|step| !step.has_ended.load(Acquire))
+    }
+
+    pub(super) fn is_in_a_load(&self) -> bool {
+        self.running().next().is_some()
+    }
+
+    pub(super) fn is_in_a_merged_batch(&self) -> bool {
+        self.running().any(|step| step.is_merged)
     }
 
     pub(super) fn includes(&self, table: TableId) -> bool {
-        self.running_in(table).next().is_some()
+        self.running().any(|step| step.table == table)
     }
 
+    /// A merged batch does not count: it may need the key on behalf of another of its callers.
     pub(super) fn is_loading<K: Key>(&self, table: TableId, key: &K) -> bool {
-        let mut loads = self.running_in(table).filter_map(|keys| keys.downcast::<Keys<K>>().ok());
+        let steps = self.running().filter(|step| step.table == table && !step.is_merged);
+        let mut loads = steps.filter_map(|step| step.keys.downcast_ref::<Keys<K>>());
         loads.any(|keys| match &keys.list[..] {
             [only] => only == key,
             many => keys.set.get_or_init(|| many.iter().cloned().collect()).contains(key),
         })
     }
 
-    /// Runs `load` as the next step of this chain.
-    pub(super) fn extend<K: Key, F: Future>(
-        &self,
-        table: TableId,
-        keys: &Arc<Keys<K>>,
-        load: F,
-    ) -> impl Future<Output = F::Output> + use<K, F> {
-        let step = Step { table, keys: Arc::downgrade(keys) as _, parent: self.clone() };
-        CURRENT.scope(Self(Some(Arc::new(step))), load)
+    /// Notes that this chain waits for `flight`. It gives `None` if that flight waits for this
+    /// chain by way of a merged batch, since then it is the merging that made the circle.
+    ///
+    /// Of two chains that close a circle at once, each notes its wait first, so one sees both.
+    pub(super) fn wait_for<K: Key, V: Value>(&self, flight: Arc<Flight<V>>) -> Option<Arc<Wait>> {
+        let step =
+            move || Some(flight.step.get()?.upgrade()?.downcast::<Step<Keys<K>>>().ok()? as _);
+        let wait = Arc::new(Wait(Box::new(step)));
+        self.running().for_each(|step| step.waits.lock().push(Arc::downgrade(&wait)));
+        let (mut open, mut seen) = (vec![(wait.clone(), false)], HashSet::new());
+        while let Some((next, passed_merged)) = open.pop() {
+            let Some(step) = next.0() else { continue };
+            let passed_merged = passed_merged || step.is_merged;
+            if passed_merged && self.running().any(|own| std::ptr::addr_eq(own, &*step)) {
+                return None;
+            }
+            if seen.insert((Arc::as_ptr(&step).addr(), passed_merged)) {
+                let mut waits = step.waits.lock();
+                waits.retain(|wait| wait.strong_count() > 0);
+                open.extend(waits.iter().filter_map(|wait| Some((wait.upgrade()?, passed_merged))));
+            }
+        }
+        Some(wait)
     }
 }
 
 impl Drop for Chain {
     /// A loop, since recursion down a long chain would overflow the stack.
     fn drop(&mut self) {
-        while let Some(mut step) = self.0.take().and_then(Arc::into_inner) {
-            self.0 = step.parent.0.take();
+        while let Some(last) = self.0.take().filter(|step| Arc::strong_count(step) == 1) {
+            self.0.clone_from(&last.parent.0);
         }
     }
 }
@@ -88,11 +164,12 @@ mod tests {
 
     /// Runs a load of `key`, and keeps its chain as a nested load that outlived it would.
     fn finished_load(parent: &Chain, key: u64) -> Chain {
-        let load = async {
+        let load = std::pin::pin!(async {
             assert!(Chain::current().is_loading(TABLE, &key));
             Chain::current()
-        };
-        parent.extend(TABLE, &Keys::new(vec![key]), load).now_or_never().unwrap()
+        });
+        let step = Step::new::<()>(parent.clone(), TABLE, [key].into(), [], false);
+        step.run(load).now_or_never().unwrap()
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use crate::clock::{self, NEVER, SECOND, Tick};
-use crate::engine::{Engine, Failure, Flight, Guarantee, KeyState, Outcome, Slot, Writer};
+use crate::engine::{Engine, Failure, Flight, KeyState, Outcome, Slot, Terms, Writer};
 use crate::expiry::{Limits, Metadata};
 use crate::hash::KeyHash;
 use crate::stats::Counter;
@@ -32,6 +32,8 @@ pub(crate) struct Claim<K: Key, V: Value> {
     pub(crate) flight: Arc<Flight<V>>,
     /// It refreshes a key that has no entry here, and holds a pause in place of a flight.
     is_detached: bool,
+    /// Another load of the key may be waiting for this one, so this one waits for no other.
+    pub(crate) goes_alone: bool,
 }
 
 impl<K: Key, V: Value> Claim<K, V> {
@@ -41,18 +43,33 @@ impl<K: Key, V: Value> Claim<K, V> {
         writer: &mut Writer<'_, K, V>,
         hash: KeyHash,
         key: K,
-        guarantee: Guarantee,
+        terms: Terms,
     ) -> Self {
-        let flight = Flight::new(guarantee);
+        let flight = Flight::new(terms, writer.now);
         writer.edit_state(hash, &key, |_, state| state.flight = Some(flight.clone()));
-        Self { engine: engine.weak.clone(), key, hash, flight, is_detached: false }
+        Self::new(engine, hash, key, flight)
+    }
+
+    /// A claim that never stood, so its answer is not stored.
+    pub(super) fn revoked(engine: &Engine<K, V>, key: K, terms: Terms) -> Self {
+        Self::new(engine, engine.hash(&key), key, Flight::new(terms, engine.clock.now()))
+    }
+
+    fn new(engine: &Engine<K, V>, hash: KeyHash, key: K, flight: Arc<Flight<V>>) -> Self {
+        let engine = engine.weak.clone();
+        Self { engine, key, hash, flight, is_detached: false, goes_alone: false }
     }
 
     /// A claim, unless the entry is young, or a load of it is running or paused.
     ///
     /// A source with a cache of its own may find that its value `is_old`, though this table keeps
     /// no entry of it. Reads must not wait for that refresh, so its claim is detached.
-    pub(crate) fn for_refresh(engine: &Engine<K, V>, key: K, is_old: bool) -> Option<Self> {
+    pub(crate) fn for_refresh(
+        engine: &Engine<K, V>,
+        key: K,
+        terms: Terms,
+        is_old: bool,
+    ) -> Option<Self> {
         let hash = engine.hash(&key);
         let mut writer = engine.write(hash);
         let (now, state) = (writer.now, writer.state(hash, &key));
@@ -61,14 +78,13 @@ impl<K: Key, V: Value> Claim<K, V> {
             return None;
         }
         match writer.live(hash, &key).map(|(_, slot)| engine.is_old(slot, now)) {
-            Some(true) if !is_loading => {
-                Some(Self::stake(engine, &mut writer, hash, key, Guarantee::Loads))
-            }
+            Some(true) if !is_loading => Some(Self::stake(engine, &mut writer, hash, key, terms)),
             None if is_old => {
                 let until = clock::after(now, clock::span(engine.loading.timeout));
                 writer.edit_state(hash, &key, |_, state| state.paused_until = until);
-                let flight = Flight::new(Guarantee::Loads);
-                Some(Self { engine: engine.weak.clone(), key, hash, flight, is_detached: true })
+                let mut claim = Self::new(engine, hash, key, Flight::new(terms, now));
+                claim.is_detached = true;
+                Some(claim)
             }
             _ => None,
         }
@@ -124,9 +140,7 @@ impl<K: Key, V: Value> Claim<K, V> {
         if self.is_detached {
             writer.end_pause(self.hash);
         }
-        let own = Some(Arc::as_ptr(&self.flight));
-        let is_own = |state: &KeyState<K, V>| state.flight.as_ref().map(Arc::as_ptr) == own;
-        writer.edit_states(self.hash, is_own, |state| state.flight = None)
+        writer.end_flight(self.hash, &self.flight)
     }
 
     fn store(&self, engine: &Engine<K, V>, value: V, freshness: Option<Freshness>) -> Slot<V> {
@@ -138,19 +152,24 @@ impl<K: Key, V: Value> Claim<K, V> {
         };
         let weight = engine.weigh(&key, &value);
         let mut new;
-        engine.make_room(Some(weight));
-        let mut writer = engine.write(hash);
-        let (born, stands) = (writer.now.saturating_sub(age), self.end(&mut writer));
-        let meta = match writer.live(hash, &key).filter(|_| stands) {
+        let mut writer = engine.write_with_room(hash, weight);
+        let (born, state) = (writer.now.saturating_sub(age), writer.state_of(hash, &self.flight));
+        let Some(is_computing) = state.map(|state| state.is_computing) else {
+            self.end(&mut writer);
+            return Slot::new(hash, value, Metadata::new(born, limits));
+        };
+        let meta = match writer.live(hash, &key) {
             Some((_, old)) => old.meta.refreshed(born, limits),
             None => Metadata::new(born, limits),
         };
-        if stands && until > writer.now {
+        // Either write ends the claim.
+        if until > writer.now {
             new = Some((key, Slot::new(hash, kept, meta.clone())));
             writer.put(&mut new, weight);
-        } else if stands {
+        } else {
             writer.delete_unseen(hash, &key);
         }
+        self.spare_compute(&mut writer, is_computing);
         Slot::new(hash, value, meta)
     }
 
@@ -161,23 +180,33 @@ impl<K: Key, V: Value> Claim<K, V> {
         until: Tick,
     ) -> Outcome<V> {
         let (hash, key, settings) = (self.hash, &self.key, &engine.loading);
+        let backoff = if self.flight.terms.is_init() { 0 } else { settings.error_backoff };
         let stale;
         let mut writer = engine.write(hash);
+        let is_computing =
+            writer.state_of(hash, &self.flight).is_some_and(|state| state.is_computing);
         let (now, stands) = (writer.now, self.end(&mut writer));
         if stands && absence.is_ok() {
             writer.delete_unseen(hash, key);
+            self.spare_compute(&mut writer, is_computing);
         }
         let is_live = writer.live(hash, key).is_some();
         stale = writer.state(hash, key).and_then(KeyState::stale).cloned();
         if self.is_detached && absence.is_err() || stands && is_live {
-            let until = clock::after(now, settings.error_backoff.max(SECOND));
+            let until = clock::after(now, backoff.max(SECOND));
             writer.edit_state(hash, key, |_, state| state.paused_until = until);
         } else if stands {
-            let span =
-                if absence.is_ok() { settings.not_found_ttl } else { settings.error_backoff };
+            let span = if absence.is_ok() { settings.not_found_ttl } else { backoff };
             writer.remember(hash, key, absence.clone(), until.min(clock::after(now, span)));
         }
         absence.map(|()| None).map_err(|error| Failure { error, stale })
+    }
+
+    /// A load's answer is no caller's write, so a `compute` that it revoked stands again.
+    fn spare_compute(&self, writer: &mut Writer<'_, K, V>, was_computing: bool) {
+        if was_computing {
+            writer.edit_state(self.hash, &self.key, |_, state| state.is_computing = true);
+        }
     }
 
     /// Runs no user code that could keep the callers from an outcome.

@@ -1,10 +1,11 @@
 //! The code that users put behind misses.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use foldhash::fast::RandomState;
 use futures::future::BoxFuture;
 
 use crate::sync::Mutex;
@@ -59,7 +60,8 @@ pub trait Loader<K, V>: Send + Sync + 'static {
 #[async_trait]
 pub trait BatchLoader<K, V>: Send + Sync + 'static {
     /// The values of `keys`, which are distinct. A key that is left out does not exist, and one
-    /// that was not asked for is ignored. The table may split or merge its callers' batches.
+    /// that was not asked for is ignored. The table merges its callers' keys: see
+    /// [`batch_window`](crate::Builder::batch_window).
     ///
     /// The future is dropped at [`load_timeout`](crate::Builder::load_timeout), and when the
     /// table is.
@@ -82,9 +84,8 @@ impl<K: Key, V: Value> UserLoader<K, V> {
         })))
     }
 
-    /// How many keys one call takes.
-    pub(crate) fn keys_per_call(&self) -> usize {
-        if matches!(self, Self::Batch(_)) { usize::MAX } else { 1 }
+    pub(crate) fn takes_batches(&self) -> bool {
+        matches!(self, Self::Batch(_))
     }
 
     /// A value or `None` for each key, in order.
@@ -92,8 +93,15 @@ impl<K: Key, V: Value> UserLoader<K, V> {
         match self {
             Self::Single(loader) => Ok(vec![loader.load(&keys[0]).await?]),
             Self::Batch(loader) => {
-                let mut found = loader.load_many(keys).await?;
-                Ok(keys.iter().map(|key| found.remove(key)).collect())
+                // A key that is written and then missed again while it waits has two claims.
+                let mut seen =
+                    HashSet::with_capacity_and_hasher(keys.len(), RandomState::default());
+                let distinct = Vec::from_iter(keys.iter().filter(|key| seen.insert(*key)).cloned());
+                let mut found = loader.load_many(&distinct).await?;
+                let has_repeats = distinct.len() < keys.len();
+                let value =
+                    |key| if has_repeats { found.get(key).cloned() } else { found.remove(key) };
+                Ok(keys.iter().map(value).collect())
             }
         }
     }

@@ -3,12 +3,14 @@
 use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
+use std::mem::take;
 use std::pin::pin;
 
 use foldhash::fast::RandomState;
 
+use super::seeker::Seeker;
 use super::waiter::Waiter;
-use super::{Answer, Claim, Job, Purpose, Source};
+use super::{Answer, Claim, Job, Purpose, Source, TaskSource};
 use crate::engine::{Engine, Failure, Guarantee, Outcome, Slot};
 use crate::hash::Query;
 use crate::pace::cooperate;
@@ -19,15 +21,70 @@ use crate::{Error, ErrorKind, Key, Value};
 const KEYS_PER_YIELD: usize = 1_024;
 
 pub(crate) struct Reader<'a, K, V, S> {
-    engine: &'a Engine<K, V>,
-    source: S,
+    pub(super) engine: &'a Engine<K, V>,
+    pub(super) source: S,
 }
 
-impl<'a, K: Key, V: Value, S: Source<K, V>> Reader<'a, K, V, S> {
+impl<'a, K: Key, V: Value, S: Source> Reader<'a, K, V, S> {
     pub(crate) fn new(engine: &'a Engine<K, V>, source: S) -> Self {
         Self { engine, source }
     }
 
+    /// Gives the live entry, and whether to try to refresh it.
+    #[inline]
+    pub(super) fn hit<R>(
+        &self,
+        key: impl Query<K>,
+        view: impl Fn(&Slot<V>) -> R,
+    ) -> Option<(R, bool)> {
+        let Self { engine, source } = self;
+        engine.access(key, |slot, now| {
+            let is_due =
+                engine.wants_refresh(slot, now) && source.terms().guarantee > Guarantee::Looks;
+            source.trusts_entries(now).then(|| (view(slot), is_due))
+        })?
+    }
+
+    /// Waits for other callers' loads, until one has an outcome that this caller can return, or
+    /// the claim is this caller's.
+    pub(super) async fn seek(
+        &mut self,
+        key: impl Fn() -> K,
+    ) -> (Waiter<'a, K, V>, Option<Claim<K, V>>) {
+        let mut seeker = Seeker::new(self.source.terms());
+        loop {
+            self.source.drop_untrusted();
+            let mut waiter = match Waiter::join_or_claim(self.engine, key(), &seeker) {
+                (waiter, None) => waiter,
+                claimed => return claimed,
+            };
+            waiter.wait().await;
+            if seeker.accepts(&waiter.flight).is_some() {
+                return (waiter, None);
+            }
+        }
+    }
+
+    /// A caller that has a loader falls back on a stale value.
+    pub(super) fn answer<R>(
+        &self,
+        outcome: &Outcome<V>,
+        view: impl Fn(&Slot<V>) -> R,
+    ) -> Answer<R> {
+        match outcome {
+            Ok(found) => Ok(found.as_ref().map(view)),
+            Err(Failure { stale: Some(slot), .. })
+                if self.source.terms().guarantee > Guarantee::Looks =>
+            {
+                self.engine.counters.add(Counter::StaleServed, 1);
+                Ok(Some(view(slot)))
+            }
+            Err(Failure { error, .. }) => Err(error.clone()),
+        }
+    }
+}
+
+impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
     /// `view` copies what the caller wants of the entry.
     #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
     pub(crate) fn read<Q, R>(
@@ -52,48 +109,34 @@ impl<'a, K: Key, V: Value, S: Source<K, V>> Reader<'a, K, V, S> {
         }
     }
 
-    /// Gives the live entry, and whether to try to refresh it.
-    #[inline]
-    fn hit<R>(&self, key: impl Query<K>, view: impl Fn(&Slot<V>) -> R) -> Option<(R, bool)> {
-        let Self { engine, source } = self;
-        engine.access(key, |slot, now| {
-            let is_due = engine.wants_refresh(slot, now) && source.guarantee() > Guarantee::Looks;
-            source.trusts_entries(now).then(|| (view(slot), is_due))
-        })?
-    }
-
-    async fn miss<R>(mut self, key: impl Fn() -> K, view: impl Fn(&Slot<V>) -> R) -> Answer<R> {
-        let own = self.source.guarantee();
-        let mut joins = own.min(Guarantee::Loads);
-        loop {
-            self.source.drop_untrusted();
-            let (waiter, claim) = Waiter::join_or_claim(self.engine, key(), own, Some(joins));
+    async fn miss<R>(&mut self, key: impl Fn() -> K, view: impl Fn(&Slot<V>) -> R) -> Answer<R> {
+        let mut waiter = {
+            let (waiter, claim) = self.seek(key).await;
             self.start(claim, Purpose::Miss);
-            let mut landing = pin!(waiter.flight.outcome.wait());
-            let assisted = std::future::poll_fn(|cx| {
-                self.source.assist(cx);
-                landing.as_mut().poll(cx)
-            });
-            match (assisted.await, joins < own) {
-                // Another caller's load found nothing. Joining more of those could starve this one.
-                (Ok(None), true) => joins = own,
-                (outcome, _) => return self.answer(outcome, view),
-            }
-        }
+            waiter
+        };
+        let mut landing = pin!(waiter.wait());
+        let assisted = std::future::poll_fn(|cx| {
+            self.source.assist(cx);
+            landing.as_mut().poll(cx)
+        });
+        let outcome = assisted.await;
+        self.answer(outcome, view)
     }
 
     /// Loads the key now, whatever the table knows of it. No stale value stands in.
     pub(crate) async fn reload(mut self, key: K) -> Answer<V> {
-        let (waiter, claim) = Waiter::join_or_claim(self.engine, key, Guarantee::Loads, None);
+        let (mut waiter, claim) = Waiter::claim_anew(self.engine, key, self.source.terms());
         self.start(claim, Purpose::Miss);
-        let outcome = waiter.flight.outcome.wait().await.as_ref();
+        let outcome = waiter.wait().await.as_ref();
         Ok(outcome.map_err(|failure| failure.error.clone())?.as_ref().map(Slot::value))
     }
 
     /// A `read` of many keys, whose claims share jobs.
     pub(crate) async fn read_many(mut self, keys: Vec<K>) -> Result<HashMap<K, V>, Error> {
         cooperate().await;
-        let (own, mut found) = (self.source.guarantee(), HashMap::with_capacity(keys.len()));
+        let (seeker, mut found) =
+            (Seeker::new(self.source.terms()), HashMap::with_capacity(keys.len()));
         let (mut missed, mut old, mut waiters) = (Vec::new(), Vec::new(), Vec::new());
         let mut seen = HashSet::with_capacity_and_hasher(keys.len(), RandomState::default());
         for (key, count) in keys.iter().zip(1..) {
@@ -102,61 +145,62 @@ impl<'a, K: Key, V: Value, S: Source<K, V>> Reader<'a, K, V, S> {
                     found.insert(key.clone(), value);
                     old.extend(wants_refresh.then(|| key.clone()));
                 }
-                Some(None) => missed.push(key),
+                Some(None) => missed.push((key, seeker)),
                 None => {}
             }
-            // Claims start in the poll that stakes them, since the caller may never poll again.
             if count == keys.len() || count % KEYS_PER_YIELD == 0 && !self.source.is_batched() {
-                self.source.drop_untrusted();
-                let claims = missed.drain(..).filter_map(|key| {
-                    let (waiter, claim) =
-                        Waiter::join_or_claim(self.engine, key.clone(), own, Some(own));
-                    waiters.push((key, waiter));
-                    claim
-                });
-                self.start(claims, Purpose::Miss);
+                self.join_or_start(&mut missed, &mut waiters);
                 self.refresh(old.drain(..), false);
             }
             yield_after(count).await;
         }
         // Every load is awaited, so that the rest are cached by the time that one key fails.
         let mut failure = None;
-        for ((key, waiter), count) in waiters.into_iter().zip(1..) {
-            let outcome = waiter.flight.outcome.wait().await;
-            match self.answer(outcome, Slot::value) {
-                Ok(value) => found.extend(value.map(|value| (key.clone(), value))),
-                Err(error) => _ = failure.get_or_insert(error),
+        while !waiters.is_empty() {
+            for ((key, mut seeker, mut waiter), count) in take(&mut waiters).into_iter().zip(1..) {
+                waiter.wait().await;
+                match seeker
+                    .accepts(&waiter.flight)
+                    .map(|outcome| self.answer(outcome, Slot::value))
+                {
+                    Some(Ok(value)) => found.extend(value.map(|value| (key.clone(), value))),
+                    Some(Err(error)) => _ = failure.get_or_insert(error),
+                    None => missed.push((key, seeker)),
+                }
+                yield_after(count).await;
             }
-            yield_after(count).await;
+            self.join_or_start(&mut missed, &mut waiters);
         }
         failure.map_or(Ok(found), Err)
+    }
+
+    /// Claims start in the poll that stakes them, since the caller may never poll again.
+    fn join_or_start<'k>(
+        &mut self,
+        missed: &mut Vec<(&'k K, Seeker)>,
+        waiters: &mut Vec<(&'k K, Seeker, Waiter<'a, K, V>)>,
+    ) {
+        self.source.drop_untrusted();
+        let claims = missed.drain(..).filter_map(|(key, seeker)| {
+            let (waiter, claim) = Waiter::join_or_claim(self.engine, key.clone(), &seeker);
+            waiters.push((key, seeker, waiter));
+            claim
+        });
+        self.start(claims, Purpose::Miss);
     }
 
     /// Starts background loads of those `keys` that need one: see `Claim::for_refresh`.
     #[cold]
     pub(crate) fn refresh(&mut self, keys: impl IntoIterator<Item = K>, are_old: bool) {
+        let (engine, terms) = (self.engine, self.source.terms());
         let claims =
-            keys.into_iter().filter_map(|key| Claim::for_refresh(self.engine, key, are_old));
+            keys.into_iter().filter_map(|key| Claim::for_refresh(engine, key, terms, are_old));
         self.start(claims, Purpose::Refresh);
     }
 
     fn start(&mut self, claims: impl IntoIterator<Item = Claim<K, V>>, purpose: Purpose) {
         if let Some(job) = Job::new(self.engine, claims.into_iter().collect(), purpose) {
             self.source.start(job);
-        }
-    }
-
-    /// A caller that has a loader falls back on a stale value.
-    fn answer<R>(&self, outcome: &Outcome<V>, view: impl Fn(&Slot<V>) -> R) -> Answer<R> {
-        match outcome {
-            Ok(found) => Ok(found.as_ref().map(view)),
-            Err(Failure { stale: Some(slot), .. })
-                if self.source.guarantee() > Guarantee::Looks =>
-            {
-                self.engine.counters.add(Counter::StaleServed, 1);
-                Ok(Some(view(slot)))
-            }
-            Err(Failure { error, .. }) => Err(error.clone()),
         }
     }
 }

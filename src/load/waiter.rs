@@ -1,68 +1,189 @@
-//! What a caller that missed decides under the shard's lock: answer, join a flight or claim one.
+//! A caller that missed: it answers, joins a flight or claims one, and then it waits.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use super::chain::Chain;
+use super::chain::{Chain, Wait};
 use super::claim::Claim;
-use crate::engine::{Engine, Failure, Flight, Guarantee, Outcome};
+use super::seeker::Seeker;
+use crate::clock::{self, NEVER, Tick};
+use crate::engine::{Engine, Failure, Flight, Guarantee, KeyState, Outcome, Runner, Terms, Writer};
+use crate::hash::KeyHash;
+use crate::stats::Counter;
+use crate::sync::block_on;
 use crate::{Error, ErrorKind, Key, Value};
 
 /// One caller's interest in a flight. An answer that is known at once is a flight that has landed.
 pub(super) struct Waiter<'a, K, V> {
     engine: &'a Engine<K, V>,
+    hash: KeyHash,
     pub(super) flight: Arc<Flight<V>>,
+    /// The caller is not async.
+    blocks: bool,
+    /// It found a stale value, and `stale_if_slow` may let it return that.
+    has_stale: bool,
+    /// It is there if the caller is itself a load.
+    nested: Option<Arc<Wait>>,
 }
 
+type Staked<'a, K, V> = (Waiter<'a, K, V>, Option<Claim<K, V>>);
+
 impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
-    fn new(engine: &'a Engine<K, V>, flight: Arc<Flight<V>>) -> Self {
+    fn new(engine: &'a Engine<K, V>, hash: KeyHash, flight: Arc<Flight<V>>) -> Self {
         flight.waiters.fetch_add(1, SeqCst);
-        Self { engine, flight }
+        Self { engine, hash, flight, blocks: false, has_stale: false, nested: None }
     }
 
-    /// The claim is there if the caller is to start the load, which would guarantee `own`. It
-    /// joins a running one that guarantees `joins`. With `None` it ignores all that the table knows.
+    /// The claim is there if the caller is to start the load.
     pub(super) fn join_or_claim(
         engine: &'a Engine<K, V>,
         key: K,
-        own: Guarantee,
-        joins: Option<Guarantee>,
-    ) -> (Self, Option<Claim<K, V>>) {
-        let (hash, chain) = (engine.hash(&key), Chain::current());
+        seeker: &Seeker,
+    ) -> Staked<'a, K, V> {
+        let (hash, chain, own) = (engine.hash(&key), Chain::current(), seeker.own);
+        let known = |outcome| (Self::new(engine, hash, landed(own, outcome)), None);
         let is_cycle = chain.is_loading(engine.id(), &key);
-        let known = |outcome: Outcome<V>| {
-            let flight = Flight::new(own);
-            _ = flight.outcome.set(outcome);
-            (Self::new(engine, flight), None)
-        };
-        let mut writer = engine.write(hash);
-        if let Some((_, slot)) = writer.live(hash, &key).filter(|_| joins.is_some()) {
-            return known(Ok(Some(slot.clone())));
-        }
-        if let Some((state, joins)) = writer.state(hash, &key).zip(joins) {
-            match (state.absence.clone(), &state.flight) {
-                (Some(Ok(())), _) if own != Guarantee::Finds => return known(Ok(None)),
-                (Some(Err(error)), _) => {
-                    return known(Err(Failure { error, stale: state.stale().cloned() }));
+        let mut goes_alone = chain.is_in_a_merged_batch();
+        loop {
+            let mut writer = engine.write(hash);
+            if let Some((_, slot)) = writer.live(hash, &key) {
+                return known(Ok(Some(slot.clone())));
+            }
+            let state = writer.state(hash, &key);
+            let stale = state.and_then(|state| state.stale());
+            match state.and_then(|state| state.absence.clone()) {
+                Some(Ok(())) if own.guarantee != Guarantee::Finds => return known(Ok(None)),
+                Some(Err(error)) if !own.is_init() => {
+                    return known(Err(Failure { error, stale: stale.cloned() }));
                 }
-                (_, Some(flight)) if flight.guarantee >= joins && !is_cycle => {
-                    let waiter = Self::new(engine, flight.clone());
-                    drop(writer);
-                    let queue = engine.load_queue.as_ref().filter(|_| chain.includes(engine.id()));
-                    queue.inspect(|queue| queue.hurry(&waiter.flight.queued_at));
-                    return (waiter, None);
-                }
+                _ if is_cycle => return known(Err(cycle(engine))),
                 _ => {}
             }
+            let is_impatient = engine.loading.stale_if_slow != NEVER;
+            let has_stale = stale.is_some() && is_impatient && own.guarantee > Guarantee::Looks;
+            let flight = state.and_then(|state| state.flight.as_ref());
+            let Some(flight) = flight.filter(|flight| seeker.joins(flight.terms)) else {
+                let (mut waiter, claim) =
+                    Self::stake(engine, &mut writer, hash, key, own, goes_alone);
+                waiter.has_stale = has_stale;
+                return (waiter, claim);
+            };
+            let mut waiter = Self::new(engine, hash, flight.clone());
+            (waiter.has_stale, waiter.blocks) = (has_stale, own.runner == Runner::Thread);
+            drop(writer);
+            if !chain.is_in_a_load() || waiter.join_from(&chain) {
+                return (waiter, None);
+            }
+            engine.write(hash).end_flight(hash, &waiter.flight);
+            goes_alone = true;
         }
-        if is_cycle {
-            let cause =
-                format!("a load in table `{}` asked for a key that it is loading", engine.name);
-            return known(Err(Failure { error: Error::new(ErrorKind::Cycle, cause), stale: None }));
-        }
-        let claim = Claim::stake(engine, &mut writer, hash, key, own);
-        (Self::new(engine, claim.flight.clone()), Some(claim))
     }
+
+    /// Ignores all that the table knows of the key, and revokes whatever is running for it.
+    pub(super) fn claim_anew(engine: &'a Engine<K, V>, key: K, own: Terms) -> Staked<'a, K, V> {
+        let hash = engine.hash(&key);
+        if Chain::current().is_loading(engine.id(), &key) {
+            return (Self::new(engine, hash, landed(own, Err(cycle(engine)))), None);
+        }
+        let mut writer = engine.write(hash);
+        writer.end_compute(hash, &key);
+        Self::stake(engine, &mut writer, hash, key, own, false)
+    }
+
+    fn stake(
+        engine: &'a Engine<K, V>,
+        writer: &mut Writer<'_, K, V>,
+        hash: KeyHash,
+        key: K,
+        own: Terms,
+        goes_alone: bool,
+    ) -> Staked<'a, K, V> {
+        let mut claim = Claim::stake(engine, writer, hash, key, own);
+        claim.goes_alone = goes_alone;
+        (Self::new(engine, hash, claim.flight.clone()), Some(claim))
+    }
+
+    /// Sees to it that a load which joins this flight is not held up, or says that it must not join.
+    fn join_from(&mut self, chain: &Chain) -> bool {
+        match &self.engine.load_queue {
+            Some(queue) if chain.includes(self.engine.id()) => queue.hurry(&self.flight.queued_at),
+            Some(queue) => queue.end_window_of(&self.flight.queued_at),
+            None => {}
+        }
+        self.nested = chain.wait_for::<K, V>(self.flight.clone());
+        self.nested.is_some()
+    }
+
+    /// The flight's outcome, unless it is slow enough for a stale value, or is an overdue init.
+    pub(super) async fn wait(&mut self) -> &Outcome<V> {
+        // Boxed, since most waiters watch no time, and there may be millions.
+        if (self.has_stale || self.flight.terms.runner != Runner::Task)
+            && let Some(outcome) = Box::pin(self.stop_waiting()).await
+        {
+            // The caller stays on the old count, so that a queued load goes on.
+            self.flight = landed(self.flight.terms, outcome);
+        }
+        self.flight.outcome.wait().await
+    }
+
+    /// Gives an outcome to stand in for the flight's, or `None` if the caller is to wait it out.
+    async fn stop_waiting(&self) -> Option<Outcome<V>> {
+        let (Self { engine, hash, flight, .. }, settings) = (self, &self.engine.loading);
+        let slow_at = clock::after(flight.started, settings.stale_if_slow);
+        let overdue_at = match flight.terms.runner {
+            Runner::Task => NEVER,
+            _ => clock::after(flight.started, clock::span(settings.timeout)),
+        };
+        if self.has_stale
+            && slow_at.max(engine.clock.now()) < overdue_at
+            && !self.lands_by(slow_at).await
+            && let Some(stale) =
+                engine.write(*hash).state_of(*hash, flight).and_then(KeyState::stale).cloned()
+        {
+            engine.counters.add(Counter::StaleServed, 1);
+            return Some(Ok(Some(stale)));
+        }
+        if self.lands_by(overdue_at).await {
+            return None;
+        }
+        engine.write(*hash).end_flight(*hash, flight);
+        Some(Err(Failure { error: Error::timed_out(settings.timeout), stale: None }))
+    }
+
+    /// With no timer to be had, an async caller waits for as long as it takes.
+    async fn lands_by(&self, deadline: Tick) -> bool {
+        let (engine, outcome) = (self.engine, &self.flight.outcome);
+        if outcome.initialized() || deadline == NEVER && !self.blocks {
+            return true;
+        }
+        let left = Duration::from_micros(deadline.saturating_sub(engine.clock.now()));
+        if self.blocks || left.is_zero() {
+            return !left.is_zero() && block_on(outcome.wait(), left);
+        }
+        // Tokio has no way to ask whether timers are on: making one panics if they are not.
+        let timed = || tokio::time::timeout(left, outcome.wait());
+        let timed = engine.tasks.runtime().and_then(|runtime| {
+            let _inside = runtime.enter();
+            catch_unwind(AssertUnwindSafe(timed)).ok()
+        });
+        match timed {
+            Some(timed) => timed.await.is_ok(),
+            None => true,
+        }
+    }
+}
+
+fn landed<V>(terms: Terms, outcome: Outcome<V>) -> Arc<Flight<V>> {
+    let flight = Flight::new(terms, 0);
+    _ = flight.outcome.set(outcome);
+    flight
+}
+
+fn cycle<K, V>(engine: &Engine<K, V>) -> Failure<V> {
+    let cause = format!("a load in table `{}` asked for a key that it is loading", engine.name);
+    Failure { error: Error::new(ErrorKind::Cycle, cause), stale: None }
 }
 
 impl<K, V> Drop for Waiter<'_, K, V> {

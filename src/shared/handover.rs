@@ -8,11 +8,11 @@ use futures::FutureExt;
 use tokio::sync::oneshot;
 
 use super::codec::Serde;
-use super::fetch::Fetch;
+use super::fetch::{Fallback, Fetch};
 use super::node::Node;
 use crate::clock::Tick;
-use crate::engine::{Flight, Guarantee};
-use crate::load::{Job, Load, Source, UserLoader};
+use crate::engine::{Flight, Guarantee, Terms};
+use crate::load::{Job, Load, Source, TaskSource, UserLoader};
 use crate::{Key, Value};
 
 /// The store, with a caller's closure behind it. If the caller leaves before the store has
@@ -38,22 +38,9 @@ impl<K, V, M: FnOnce() -> Load<V>> Handover<'_, K, V, M> {
     }
 }
 
-impl<K: Key + Serde, V: Value + Serde, M: FnOnce() -> Load<V>> Source<K, V>
-    for Handover<'_, K, V, M>
-{
-    fn guarantee(&self) -> Guarantee {
-        Guarantee::Finds
-    }
-
-    fn start(&mut self, job: Arc<Job<K, V>>) {
-        let ((ask, asked), (give, given)) = (oneshot::channel(), oneshot::channel::<Load<V>>());
-        let flight = job.claims[0].flight.clone();
-        self.offer = Some(Box::new(Offer { flight, asked: asked.fuse(), give }));
-        let load = async {
-            _ = ask.send(());
-            given.await?.await
-        };
-        Fetch::start(self.node, job, Some(UserLoader::once(Some(load.boxed()))));
+impl<K: Key + Serde, V: Value, M: FnOnce() -> Load<V>> Source for Handover<'_, K, V, M> {
+    fn terms(&self) -> Terms {
+        Terms::of_task(Guarantee::Finds)
     }
 
     fn trusts_entries(&self, now: Tick) -> bool {
@@ -62,6 +49,21 @@ impl<K: Key + Serde, V: Value + Serde, M: FnOnce() -> Load<V>> Source<K, V>
 
     fn drop_untrusted(&self) {
         self.node.drop_untrusted();
+    }
+}
+
+impl<K: Key + Serde, V: Value + Serde, M: FnOnce() -> Load<V>> TaskSource<K, V>
+    for Handover<'_, K, V, M>
+{
+    fn start(&mut self, job: Arc<Job<K, V>>) {
+        let ((ask, asked), (give, given)) = (oneshot::channel(), oneshot::channel::<Load<V>>());
+        let flight = job.claims[0].flight.clone();
+        self.offer = Some(Box::new(Offer { flight, asked: asked.fuse(), give }));
+        let load = async {
+            _ = ask.send(());
+            given.await?.await
+        };
+        Fetch::start(self.node, job, Some(Fallback::Loader(UserLoader::once(Some(load.boxed())))));
     }
 
     fn assist(&mut self, cx: &mut Context<'_>) {

@@ -36,7 +36,7 @@ use crate::{Entry, Equivalent, Expiry, Key, Value};
 /// assert!(table.is_empty());
 /// ```
 pub struct SyncTable<'a, K, V> {
-    engine: &'a Engine<K, V>,
+    pub(super) engine: &'a Engine<K, V>,
 }
 
 impl<K, V> Table<K, V> {

@@ -5,6 +5,7 @@
 
 use std::hash::Hasher;
 use std::mem::take;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Writer;
@@ -12,7 +13,7 @@ use crate::clock::{self, NEVER, Tick};
 use crate::contain::contain;
 use crate::engine::effects::Garbage;
 use crate::engine::shard::is_key;
-use crate::engine::{KeyState, Slot};
+use crate::engine::{Flight, KeyState, Slot};
 use crate::eviction::Seat;
 use crate::hash::{ByteCount, KeyHash, Query};
 use crate::{Error, Key, Value};
@@ -77,8 +78,8 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         }
     }
 
-    /// What every write does to its key: no running load may store its answer, and no earlier one
-    /// still answers. It says whether the key is live.
+    /// What every write does to its key: no running load or `compute` may store its answer, and no
+    /// earlier load still answers. It says whether the key is live.
     #[inline(always)]
     pub(crate) fn revoke(&mut self, hash: KeyHash, key: impl Query<K>) -> bool {
         // First, since a due entry leaves a stale value behind.
@@ -89,7 +90,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             state.forget();
             // A pause that belongs to no entry stays: see `Claim::for_refresh`.
             let paused_until = if entry_has_state.is_none() { state.paused_until } else { 0 };
-            self.put_state(KeyState { flight: None, paused_until, ..state });
+            self.put_state(KeyState { flight: None, is_computing: false, paused_until, ..state });
         }
         entry_has_state.is_some()
     }
@@ -97,8 +98,29 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     pub(in crate::engine) fn revoke_all(&mut self) {
         self.edit_all_states(|state| {
             state.forget();
-            (state.flight, state.paused_until) = (None, 0);
+            (state.flight, state.is_computing, state.paused_until) = (None, false, 0);
         })
+    }
+
+    /// Takes a flight out of its key's state, and says whether it was there.
+    pub(crate) fn end_flight(&mut self, hash: KeyHash, flight: &Arc<Flight<V>>) -> bool {
+        self.edit_states(hash, |state| state.has(flight), |state| state.flight = None)
+    }
+
+    /// Stops the key's running `compute` from making its change, and says whether it still could.
+    pub(crate) fn end_compute(&mut self, hash: KeyHash, key: &K) -> bool {
+        let is_own = |state: &KeyState<K, V>| state.is_computing && state.key == *key;
+        self.edit_states(hash, is_own, |state| state.is_computing = false)
+    }
+
+    /// The state of the key that a flight loads, unless the flight has been revoked.
+    pub(crate) fn state_of(
+        &mut self,
+        hash: KeyHash,
+        flight: &Arc<Flight<V>>,
+    ) -> Option<&KeyState<K, V>> {
+        self.reap_states(hash);
+        self.states()?.find(hash.wide(), |state| state.has(flight))
     }
 
     /// A pause in refreshing goes with its entry.
@@ -186,7 +208,8 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         }
         self.hide(state.seat, |weight| weight);
         let (hash, deadline) = (state.hash, state.deadline());
-        let is_needed = has_answers || state.flight.is_some() || state.paused_until != 0;
+        let is_needed =
+            has_answers || state.flight.is_some() || state.is_computing || state.paused_until != 0;
         // If `Eq` panics, the flag errs on the side of being set.
         let (table, is_own) = (&self.effects.engine.name, is_key(hash, &state.key));
         let is_own = move |pair: &_| contain(table, || is_own(pair)).unwrap_or(is_needed);

@@ -96,6 +96,15 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.write_shard(self.shard_of(hash))
     }
 
+    /// A writer for an entry of this weight. Only an entry that is there needs the exact time.
+    #[inline]
+    pub(crate) fn write_with_room(&self, hash: KeyHash, weight: u64) -> Writer<'_, K, V> {
+        let shard = self.shard_of(hash);
+        let (entries, recent) = self.lock(shard, Some(self.make_room(Some(weight))));
+        let is_there = entries.get(hash.wide(), |(_, slot)| slot.get().hash == hash).is_some();
+        self.writer(shard, (entries, if is_there { self.clock.now() } else { recent }))
+    }
+
     /// For a write that may add this much weight, or an amount that it learns only under the
     /// lock. Due entries make room first, so that live ones need not. It gives a recent time.
     #[inline(always)]

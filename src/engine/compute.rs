@@ -1,0 +1,54 @@
+//! The two ends of a `compute`. In between, a mark in the key's state says that no write has come.
+
+use super::{Engine, Slot};
+use crate::expiry::Metadata;
+use crate::{Expiry, Key, Value};
+
+/// What [`compute`](crate::Table::compute), which has an example, is to do with its key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change<V> {
+    /// Nothing.
+    Keep,
+    /// A [`set`](crate::Table::set).
+    Set(V),
+    /// A [`set_with`](crate::Table::set_with).
+    SetWith(V, Expiry),
+    /// A [`delete`](crate::Table::delete).
+    Delete,
+}
+
+impl<K: Key, V: Value> Engine<K, V> {
+    /// Gives the live value. The caller has the key's turn.
+    pub(crate) fn begin_compute(&self, key: &K) -> Option<V> {
+        let hash = self.hash(key);
+        let mut writer = self.write(hash);
+        writer.edit_state(hash, key, |_, state| state.is_computing = true);
+        writer.live(hash, key).map(|(_, slot)| slot.value())
+    }
+
+    /// Makes the change unless a write has come first, and gives the live value.
+    pub(crate) fn end_compute(&self, key: &K, change: Change<V>) -> Option<V> {
+        let (hash, deletes) = (self.hash(key), matches!(change, Change::Delete));
+        let mut wanted = match change {
+            Change::Keep | Change::Delete => None,
+            Change::Set(value) => Some((value, Expiry::DEFAULT)),
+            Change::SetWith(value, expiry) => Some((value, expiry)),
+        }
+        .map(|(value, expiry)| {
+            let weight = self.weigh(key, &value);
+            self.make_room(Some(weight));
+            (self.limits(expiry, key, &value), weight, key.clone(), value)
+        });
+        let mut new;
+        let mut writer = self.write(hash);
+        let stands = writer.end_compute(hash, key);
+        if let Some((limits, weight, key, value)) = wanted.take_if(|_| stands) {
+            new = Some((key, Slot::new(hash, value, Metadata::new(writer.now, limits))));
+            writer.put(&mut new, weight);
+        } else if stands && deletes {
+            writer.delete_unseen(hash, key);
+        }
+        writer.live(hash, key).map(|(_, slot)| slot.value())
+    }
+}

@@ -1,0 +1,187 @@
+//! Loads that run in their caller, and so may borrow from it.
+
+use std::borrow::Borrow;
+use std::convert::Infallible;
+use std::hash::Hash;
+use std::marker::PhantomData;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::pin::pin;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::chain::{Chain, Step};
+use super::{Claim, Purpose, Reader, Relay, Source};
+use crate::engine::{Engine, Flight, Outcome, Runner, Slot, Terms};
+use crate::pace::cooperate;
+use crate::stats::Counter;
+use crate::{Error, Key, Value};
+
+/// A source whose load is its caller's init.
+pub(crate) trait InitSource<K: Key, V: Value>: Source {
+    /// Decides who lands the claim.
+    fn lead(&self, _: &Engine<K, V>, claim: Claim<K, V>, _: Purpose) -> Lead<K, V> {
+        Lead::Caller(claim)
+    }
+}
+
+pub(crate) enum Lead<K: Key, V: Value> {
+    Caller(Claim<K, V>),
+    /// It looks elsewhere first, and sends a relay if it needs the init.
+    #[cfg_attr(not(feature = "shared"), expect(dead_code))]
+    Task(oneshot::Receiver<Relay<V>>),
+}
+
+/// An init that fails with `E`, on a local table.
+pub(crate) struct Init<E, const BLOCKS: bool>(pub(crate) PhantomData<fn() -> E>);
+
+impl<E: 'static, const BLOCKS: bool> Source for Init<E, BLOCKS> {
+    fn terms(&self) -> Terms {
+        Terms::of_init::<E>(if BLOCKS { Runner::Thread } else { Runner::Caller })
+    }
+}
+
+impl<K: Key, V: Value, E: 'static, const BLOCKS: bool> InitSource<K, V> for Init<E, BLOCKS> {}
+
+/// Where an init's answer goes. Dropping it unanswered lets a waiter take over.
+enum Landing<K: Key, V: Value> {
+    Claim(Claim<K, V>),
+    Relay(Relay<V>, Arc<Flight<V>>),
+}
+
+impl<K: Key, V: Value> Landing<K, V> {
+    fn flight(&self) -> &Flight<V> {
+        match self {
+            Self::Claim(claim) => &claim.flight,
+            Self::Relay(_, flight) => flight,
+        }
+    }
+
+    fn send(&self, answer: Result<V, Error>) {
+        match (self, answer) {
+            (Self::Claim(claim), Ok(value)) => claim.land(Ok(Some(value)), None),
+            (Self::Claim(claim), Err(error)) => claim.fail(error),
+            (Self::Relay(relay, _), answer) => _ = relay.unbounded_send((0, answer.map(Some))),
+        }
+    }
+}
+
+impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
+    /// With a source that blocks, and an init that is ready, it ends in its first poll.
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+    pub(crate) fn read_or_init<Q, E, F>(
+        self,
+        key: &Q,
+        init: impl FnOnce() -> F,
+    ) -> impl Future<Output = Result<V, Arc<E>>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+        F: Future<Output = Result<V, E>>,
+        E: Send + Sync + 'static,
+    {
+        async move {
+            if self.source.terms().runner != Runner::Thread {
+                cooperate().await;
+            }
+            // Boxed, so that a hit's future stays small.
+            let renewal = match self.hit(key, Slot::value) {
+                Some((value, false)) => return Ok(value),
+                old => Box::pin(self.renew(key.to_owned().into(), old.map(|(old, _)| old), init)),
+            };
+            renewal.await
+        }
+    }
+
+    /// `old` is a live value that is due for a refresh. It stands in for any failure.
+    async fn renew<E: Send + Sync + 'static, F: Future<Output = Result<V, E>>>(
+        mut self,
+        key: K,
+        old: Option<V>,
+        init: impl FnOnce() -> F,
+    ) -> Result<V, Arc<E>> {
+        let landing = match self.take_turn(&key, old.as_ref()).await {
+            Continue(landing) => landing,
+            Break(result) => return result,
+        };
+        let (engine, flight) = (self.engine, landing.flight());
+        let result = run(engine, key, flight, init).await.map_err(Arc::new);
+        landing.send(result.clone().map_err(|error| Error::from_init(error)));
+        let outcome = flight.outcome.wait().await;
+        result.or_else(|error| {
+            let fallback = old.or_else(|| self.answer(outcome, Slot::value).ok()?).ok_or(error)?;
+            tracing::warn!(table = &*engine.name, "an init failed; an older value answered");
+            Ok(fallback)
+        })
+    }
+
+    /// Ends in the caller's result, or else in its turn to run its init.
+    async fn take_turn<E: Send + Sync + 'static>(
+        &mut self,
+        key: &K,
+        old: Option<&V>,
+    ) -> ControlFlow<Result<V, Arc<E>>, Landing<K, V>> {
+        let (engine, terms) = (self.engine, self.source.terms());
+        let unstored = || Continue(Landing::Claim(Claim::revoked(engine, key.clone(), terms)));
+        let (claim, purpose) = match old {
+            Some(old) => match Claim::for_refresh(engine, key.clone(), terms, false) {
+                Some(claim) => (claim, Purpose::Refresh),
+                None => return Break(Ok(old.clone())),
+            },
+            None if Chain::current().is_loading(engine.id(), key) => return unstored(),
+            None => match self.seek(|| key.clone()).await {
+                (_, Some(claim)) => (claim, Purpose::Miss),
+                (waiter, None) => {
+                    return self.result(waiter.flight.outcome.get()).map_or_else(unstored, Break);
+                }
+            },
+        };
+        let flight = claim.flight.clone();
+        let asked = match self.source.lead(engine, claim, purpose) {
+            Lead::Caller(claim) => return Continue(Landing::Claim(claim)),
+            Lead::Task(asked) => asked,
+        };
+        match asked.await {
+            Ok(relay) => Continue(Landing::Relay(relay, flight)),
+            Err(_) => {
+                let found = flight.outcome.get().filter(|outcome| outcome.is_ok());
+                self.result(found).or_else(|| old.cloned().map(Ok)).map_or_else(unstored, Break)
+            }
+        }
+    }
+
+    /// `None` for an outcome that an init's caller cannot return.
+    fn result<E: Send + Sync + 'static>(
+        &self,
+        outcome: Option<&Outcome<V>>,
+    ) -> Option<Result<V, Arc<E>>> {
+        match self.answer(outcome?, Slot::value) {
+            Ok(found) => found.map(Ok),
+            Err(error) => error.of_init()?.clone().downcast().ok().map(Err),
+        }
+    }
+}
+
+/// Runs an init as the next step of the current chain, and counts it.
+async fn run<K: Key, V: Value, F: Future>(
+    engine: &Engine<K, V>,
+    key: K,
+    flight: &Flight<V>,
+    init: impl FnOnce() -> F,
+) -> F::Output {
+    // A task's flight began by asking the store, which is no part of the load.
+    let started =
+        if flight.terms.runner == Runner::Task { engine.clock.now() } else { flight.started };
+    let counters = &engine.counters;
+    let step = Step::new(Chain::current(), engine.id(), [key].into(), [flight], false);
+    counters.add(Counter::Loads, 1);
+    scopeguard::defer_on_unwind!(counters.add(Counter::LoadErrors, 1););
+    let result = step.run(pin!(async { init().await })).await;
+    counters.add(Counter::LoadMicros, engine.clock.now().saturating_sub(started));
+    result
+}
+
+/// For the result of an init that cannot fail.
+pub(crate) fn sure<V>(result: Result<V, Arc<Infallible>>) -> V {
+    result.unwrap_or_else(|never| match *never {})
+}

@@ -1,0 +1,107 @@
+//! Reads that run the caller's own code on a miss.
+
+use std::borrow::Borrow;
+use std::future::ready;
+use std::hash::Hash;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use futures::FutureExt;
+
+use super::{SyncTable, Table};
+use crate::load::{Init, Reader, sure};
+use crate::{Key, Value};
+
+impl<K: Key, V: Value> Table<K, V> {
+    /// The key's live value, or else the one that `init` gives, which is then stored. `init` runs
+    /// inside this call, so it may borrow anything and need not be `Send`.
+    ///
+    /// Callers that miss together share one init, or a loader's load. A write to the key beats
+    /// it: they get its value, and the table does not keep that. An init that asks for its own
+    /// key runs the inner init, whose value is not stored.
+    ///
+    /// Cancelling the call drops its init. One waiting caller then takes over with its own, as it
+    /// does after a panic, or after [`load_timeout`](crate::Builder::load_timeout).
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let (lengths, word) = (ebbcache::Table::<String, usize>::new(), String::from("tide"));
+    /// assert_eq!(lengths.get_or_init(&word, || async { word.len() }).await, 4);
+    /// assert_eq!(lengths.get_or_init(&word, || async { 0 }).await, 4);
+    /// # });
+    /// ```
+    #[inline]
+    pub fn get_or_init<Q, F>(&self, key: &Q, init: impl FnOnce() -> F) -> impl Future<Output = V>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
+        F: Future<Output = V>,
+    {
+        self.get_or_try_init(key, || init().map(Ok)).map(sure)
+    }
+
+    /// A [`get_or_init`](Self::get_or_init) that may fail. The error reaches the waiting callers
+    /// that have its type, and is not remembered. Any other waiter takes over.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let numbers = ebbcache::Table::<String, u8>::new();
+    /// let parse = |text| numbers.get_or_try_init(text, move || async move { str::parse(text) });
+    /// assert_eq!(parse("4").await, Ok(4));
+    /// assert_eq!(*parse("400").await.unwrap_err().kind(), std::num::IntErrorKind::PosOverflow);
+    /// # });
+    /// ```
+    #[inline]
+    pub fn get_or_try_init<Q, E, F>(
+        &self,
+        key: &Q,
+        init: impl FnOnce() -> F,
+    ) -> impl Future<Output = Result<V, Arc<E>>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
+        F: Future<Output = Result<V, E>>,
+        E: Send + Sync + 'static,
+    {
+        Reader::new(&self.engine, Init::<E, false>(PhantomData)).read_or_init(key, init)
+    }
+}
+
+impl<K: Key, V: Value> SyncTable<'_, K, V> {
+    /// The key's live value, or else the one that `init` gives: see [`Table::get_or_init`].
+    ///
+    /// Threads that miss together share one init, which runs outside every lock. They never wait
+    /// for an async load, which might need their thread: they revoke it, and run `init`.
+    ///
+    /// ```
+    /// let numbers = ebbcache::Table::<String, u8>::new();
+    /// assert_eq!(numbers.sync().get_or_init("four", || 4), 4);
+    /// assert!(numbers.sync().get_or_try_init("five", || "five".parse()).is_err());
+    /// ```
+    #[inline]
+    pub fn get_or_init<Q>(&self, key: &Q, init: impl FnOnce() -> V) -> V
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        sure(self.get_or_try_init(key, || Ok(init())))
+    }
+
+    /// A [`get_or_init`](Self::get_or_init), which has an example, that may fail: see
+    /// [`Table::get_or_try_init`].
+    #[inline]
+    pub fn get_or_try_init<Q, E>(
+        &self,
+        key: &Q,
+        init: impl FnOnce() -> Result<V, E>,
+    ) -> Result<V, Arc<E>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        let reader = Reader::new(self.engine, Init::<E, true>(PhantomData));
+        let read = reader.read_or_init(key, || ready(init()));
+        read.now_or_never().expect("a sync read blocks where an async one is pending")
+    }
+}
