@@ -3,6 +3,7 @@
 #![doc = include_str!("../docs/capacity.md")]
 #![doc = include_str!("../docs/events.md")]
 #![doc = include_str!("../docs/expiry.md")]
+#![doc = include_str!("../docs/inits.md")]
 #![doc = include_str!("../docs/loading.md")]
 #![doc = include_str!("../docs/moving.md")]
 #![doc = include_str!("../docs/testing.md")]

@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use ebbcache::{
-    BatchLoader, BoxError, Cache, Entry, Event, Events, Expiry, LoadingTable, async_trait,
+    BatchLoader, BoxError, Cache, Change, Entry, Event, Events, Expiry, LoadingTable, async_trait,
 };
 use fastrand::Rng;
-use futures::FutureExt;
 use futures::future::try_join_all;
+use futures::{FutureExt, TryFutureExt};
 use tokio::time::{Instant, sleep, timeout};
 
 const KEYS: usize = 200;
@@ -115,7 +115,13 @@ async fn operate(table: &Soaked, world: &World, rng: &mut Rng) {
             [rng.usize(..4)];
     let change = || (planned_panic(20), world.written()).1;
     let mut seen = None;
-    match rng.u16(..1_000) {
+    let query = async || {
+        let value = world.read(n);
+        planned_panic(20);
+        tokio::task::yield_now().await;
+        if fastrand::u8(..10) == 0 { Err("down") } else { Ok(value) }
+    };
+    match rng.u16(..1_250) {
         0 => table.clear().await,
         1 => table.retain(|_, value| (planned_panic(500), value.weight > 1).1).await,
         2..4 => table.resize(rng.u64(..=BUDGET)).await,
@@ -145,6 +151,16 @@ async fn operate(table: &Soaked, world: &World, rng: &mut Rng) {
             let entry = table.get_entry(&key).await.ok().flatten();
             assert_live(entry.as_ref(), asked);
             seen = entry.map(|entry| entry.value);
+        }
+        760..840 => seen = table.get_or_try_init(&key, query).await.ok(),
+        840..880 => seen = Some(table.get_or_init(&key, || async { change() }).await),
+        880..920 => {
+            seen = Some(table.sync().get_or_init(&key, || (planned_panic(20), world.read(n)).1))
+        }
+        920..940 => seen = table.sync().get_equivalent(&key),
+        940..960 => _ = table.sync().set(key, world.written()),
+        960..1_010 => {
+            seen = table.compute(key, |_| query().map_ok(Change::Set)).await.ok().flatten()
         }
         _ => seen = table.get(&key).await.ok().flatten(),
     }
@@ -176,11 +192,13 @@ async fn round(cache: &Cache, world: &Arc<World>, seed: u64) -> u64 {
         let builder = builder
             .refresh_after(ms(5))
             .stale_if_error(ms(10))
+            .stale_if_slow(ms(1))
             .not_found_ttl(ms(2))
             .error_backoff(ms(1));
         builder
             .load_timeout(ms(10))
             .max_concurrent_loads(4)
+            .max_batch(8)
             .event_buffer(16)
             .batch_loader(Source(world.clone()))
             .build()

@@ -8,12 +8,23 @@ use tokio::task::unconstrained;
 
 use super::ms;
 use crate::sync::explore::check;
-use crate::{Event, Events, Table};
+use crate::{Change, Event, Events, Table};
 
 type Numbers = Table<u8, u64>;
 
 fn now<F: Future>(call: F) -> F::Output {
     unconstrained(call).now_or_never().expect("it needs no other task")
+}
+
+/// Polls on this thread until the call ends.
+fn finish<F: Future>(call: F) -> F::Output {
+    let mut call = std::pin::pin!(unconstrained(call));
+    loop {
+        match call.as_mut().now_or_never() {
+            Some(result) => return result,
+            None => shuttle::thread::yield_now(),
+        }
+    }
 }
 
 /// Runs each of `threads` beside the table's own tasks, and then `afterwards`.
@@ -73,18 +84,68 @@ fn no_load_undoes_an_invalidation() {
         let load = || async { Ok(VERSION.with(|version| version.load(SeqCst))) };
         unconstrained(table.get_or_load(&0, load)).now_or_never();
     }
+    fn init(table: &Numbers) {
+        finish(table.get_or_init(&0, || async { VERSION.with(|version| version.load(SeqCst)) }));
+    }
+    fn sync_init(table: &Numbers) {
+        table.sync().get_or_init(&0, || VERSION.with(|version| version.load(SeqCst)));
+    }
+    fn compute(table: &Numbers) {
+        let change =
+            |_| async { Ok::<_, ()>(Change::Set(VERSION.with(|version| version.load(SeqCst)))) };
+        now(table.compute(0, change)).unwrap();
+    }
     fn commit_then_delete(table: &Numbers) {
         let version = VERSION.with(|version| version.fetch_add(1, SeqCst)) + 1;
         now(table.delete(&0));
         assert!(table.peek(&0).is_none_or(|entry| entry.value >= version));
     }
-    check(|| {
+    fn beside_a_delete(first: fn(&Numbers), second: fn(&Numbers)) {
         let table = Table::new();
-        race(&table, &[read, read, commit_then_delete], async {
+        race(&table, &[first, second, commit_then_delete], async {
             tokio::time::sleep(ms(1)).await;
             let version = VERSION.with(|version| version.load(SeqCst));
             assert!(table.peek(&0).is_none_or(|entry| entry.value == version));
             assert_eq!(table.engine.audit(), 0);
+        });
+    }
+    check(|| beside_a_delete(read, read));
+    check(|| beside_a_delete(read, init));
+    check(|| beside_a_delete(init, sync_init));
+    check(|| beside_a_delete(sync_init, compute));
+}
+
+#[test]
+fn racing_inits_store_one_value_although_a_runner_is_cancelled() {
+    fn init<const VALUE: u64>(table: &Numbers) {
+        let value = finish(table.get_or_init(&0, || async { VALUE }));
+        assert_eq!(table.sync().get(&0), Some(value));
+    }
+    fn sync_init<const VALUE: u64>(table: &Numbers) {
+        let value = table.sync().get_or_init(&0, || VALUE);
+        assert_eq!(table.sync().get(&0), Some(value));
+    }
+    fn beside_a_cancelled_one(first: fn(&Numbers), second: fn(&Numbers)) {
+        let cancelled =
+            |table: &Numbers| _ = table.get_or_init(&0, std::future::pending).now_or_never();
+        let table = Table::new();
+        race(&table, &[cancelled, first, second], async { assert_eq!(table.engine.audit(), 0) });
+    }
+    check(|| beside_a_cancelled_one(init::<1>, init::<2>));
+    check(|| beside_a_cancelled_one(sync_init::<1>, sync_init::<2>));
+}
+
+#[test]
+fn racing_computes_lose_no_update_to_each_other_or_to_an_init() {
+    fn add(table: &Numbers) {
+        let next = |old: Option<u64>| async move { Ok::<_, ()>(Change::Set(old.unwrap_or(0) + 1)) };
+        finish(table.compute(0, next)).unwrap();
+    }
+    check(|| {
+        let table = Table::new();
+        race(&table, &[add, add, |table| _ = table.sync().get_or_init(&0, || 0)], async {
+            assert_eq!((table.sync().get(&0), table.engine.audit()), (Some(2), 0));
+            assert!(table.engine.compute_turns.get().unwrap().is_empty());
         });
     });
 }

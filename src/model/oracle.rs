@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{BACKOFF, NOT_FOUND_TTL, STALE_WINDOW, Val};
+use super::{BACKOFF, NOT_FOUND_TTL, STALE_WINDOW, USUAL, Val};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Told {
@@ -40,7 +40,9 @@ impl Held {
 pub(super) struct Cell {
     pub(super) held: Option<Held>,
     /// The number of the load that may store its result.
-    pub(super) claim: Option<usize>,
+    pub(super) claim: Option<u32>,
+    /// A `compute` is running, and no write has beaten it.
+    pub(super) is_computing: bool,
     pub(super) not_found_until: u64,
     pub(super) failing_until: u64,
     pub(super) stale: Option<(Val, u64)>,
@@ -140,24 +142,31 @@ impl Oracle {
         self.cell(key).stale.filter(|(_, until)| now < *until).map(|(value, _)| value)
     }
 
+    pub(super) fn begin_compute(&mut self, key: u8) -> Option<Val> {
+        self.cell(key).is_computing = true;
+        self.value(key)
+    }
+
     pub(super) fn finish_load(
         &mut self,
         key: u8,
-        load: usize,
+        load: u32,
         result: Result<Option<Val>, ()>,
-        spans: Spans,
+        is_init: bool,
     ) {
         if self.cell(key).claim.take_if(|claim| *claim == load).is_none() {
             return;
         }
-        let now = self.now;
+        let (now, is_computing) = (self.now, self.cell(key).is_computing);
         match result {
-            Ok(Some(value)) => _ = self.set(key, value, spans),
+            Ok(Some(value)) => _ = self.set(key, value, USUAL),
             Ok(None) => {
                 self.forget(key);
                 self.cell(key).not_found_until = now + NOT_FOUND_TTL;
             }
+            Err(()) if is_init => {}
             Err(()) => self.cell(key).failing_until = now + BACKOFF,
         }
+        self.cell(key).is_computing = is_computing;
     }
 }

@@ -1,13 +1,17 @@
 //! The in-memory tables, through the public API.
 
 mod backlog;
+mod batches;
 mod cache2go;
+mod call_sites;
 mod capacity;
+mod compute;
 mod contention;
 mod events;
 mod expiry;
 mod fallbacks;
 mod hit_ratio;
+mod inits;
 mod key_panics;
 mod loading;
 mod logs;
@@ -15,7 +19,9 @@ mod named;
 mod races;
 mod revocation;
 mod runtimes;
+mod slow_sources;
 mod support;
+mod sync_calls;
 mod table;
 mod traces;
 mod user_code;

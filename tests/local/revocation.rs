@@ -8,7 +8,9 @@ use crate::support::*;
 
 type Rows = LoadingTable<u32, usize>;
 
-const PATHS: [&str; 6] = ["get", "get_entry", "get_many", "get_via", "get_or_load", "refresh"];
+const PATHS: [&str; 7] =
+    ["get", "get_entry", "get_many", "get_via", "get_or_load", "get_or_init", "refresh"];
+pub const WRITES: usize = 9;
 
 async fn load(table: &Rows, path: &str) -> Option<usize> {
     let slowly = async {
@@ -21,12 +23,13 @@ async fn load(table: &Rows, path: &str) -> Option<usize> {
         "get_many" => table.get_many([1]).await.unwrap().remove(&1),
         "get_via" => table.get_via(&1, || async { Ok(Some(slowly.await)) }).await.unwrap(),
         "get_or_load" => table.get_or_load(&1, || async { Ok(slowly.await) }).await.ok(),
+        "get_or_init" => Some(table.get_or_init(&1, || slowly).await),
         _ => table.refresh(&1).await.unwrap(),
     }
 }
 
 /// Gives what the table should hold afterwards.
-async fn write(table: &Rows, which: usize) -> Option<usize> {
+pub async fn write(table: &Rows, which: usize) -> Option<usize> {
     match which {
         0 => _ = table.delete(&1).await,
         1 => _ = table.delete_if(&1, |_| false).await,
@@ -43,7 +46,9 @@ async fn write(table: &Rows, which: usize) -> Option<usize> {
 
 #[tokio::test(start_paused = true)]
 async fn every_write_beats_every_kind_of_load() {
-    for (path, which) in PATHS.into_iter().flat_map(|path| (0..9).map(move |which| (path, which))) {
+    for (path, which) in
+        PATHS.into_iter().flat_map(|path| (0..WRITES).map(move |which| (path, which)))
+    {
         let table = Table::builder().loader(Source::default()).build();
         let (loaded, expected) = join!(load(&table, path), async {
             sleep(ms(50)).await;

@@ -78,6 +78,9 @@ async fn the_server_freezes(fleet: &Fleet, server: &Process) {
             .peek(&1)
             .is_none_or(|copy| copy.expires_at.unwrap() <= Instant::now() + ms(1_000))
     );
+    let errors = plain.local().stats().store_errors;
+    assert_eq!(plain.get_or_init(&4, || async { 7 }).await, 7);
+    assert_eq!(plain.local().stats().store_errors, errors + 1);
     server.signal("CONT");
     trusts_its_feed(&plain).await;
     eventually(async || loading.get(&1).await.unwrap() == Some(1)).await;

@@ -1,0 +1,238 @@
+//! Loads that run in the caller: sharing, takeovers, and how they meet loaders and settings.
+
+use std::cell::Cell;
+use std::future::{pending, ready};
+use std::panic::AssertUnwindSafe;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ebbcache::{ErrorKind, Table};
+use futures::future::join_all;
+use futures::{FutureExt, poll};
+use tokio::join;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::support::*;
+
+type Numbers = Table<u32, usize>;
+
+async fn slowly<T>(result: T) -> T {
+    sleep(ms(100)).await;
+    result
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_init_runs_and_its_value_or_error_reaches_all() {
+    let table = Numbers::builder().error_backoff(HOUR).max_concurrent_loads(1).build();
+    let failing = (0..100).map(|n| table.get_or_try_init(&1, move || slowly(Err(n))));
+    let errors = Vec::from_iter(join_all(failing).await.into_iter().map(Result::unwrap_err));
+    assert!(errors.iter().all(|error| **error == 0 && Arc::ptr_eq(error, &errors[0])));
+    assert_eq!(table.get_or_load(&1, || ready(Ok(1))).await.unwrap(), 1, "it is not remembered");
+
+    let (keys, start) = ([2, 3], Instant::now());
+    let values = join_all((0..100).map(|n| table.get_or_init(&keys[n % 2], move || slowly(n))));
+    assert_eq!((values.await, start.elapsed()), ([0, 1].repeat(50), ms(100)));
+    let stats = table.stats();
+    assert_eq!((stats.loads, stats.load_errors, stats.load_time), (4, 1, ms(300)));
+}
+
+#[tokio::test]
+async fn an_init_need_not_be_send_and_sees_the_callers_task_locals() {
+    tokio::task_local!(static TENANT: usize);
+    let (table, local) = (Numbers::new(), Rc::new(1));
+    let init = || async {
+        tokio::task::yield_now().await;
+        TENANT.get() + *local
+    };
+    assert_eq!(TENANT.scope(6, table.get_or_init(&1, init)).await, 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_waiter_takes_over_each_time_that_the_runner_is_cancelled_or_panics() {
+    const CALLERS: usize = 600;
+    let (table, started) = (Numbers::new(), &Cell::new(0));
+    let call = |number: usize| {
+        let (gate, gated) = oneshot::channel::<usize>();
+        let init = move || {
+            assert_eq!(started.replace(number + 1), number, "they take over one at a time");
+            gated.map(|value| value.unwrap_or_else(|_| std::panic::resume_unwind(Box::new(()))))
+        };
+        let call = tokio::task::unconstrained(table.get_or_init(&1, init));
+        (Some(gate), Some(Box::pin(AssertUnwindSafe(call).catch_unwind())))
+    };
+    let (mut gates, mut calls): (Vec<_>, Vec<_>) = (0..CALLERS).map(call).unzip();
+    for runner in 0..CALLERS - 2 {
+        for call in calls.iter_mut().flatten() {
+            assert!(poll!(call).is_pending());
+        }
+        assert_eq!(started.get(), runner + 1);
+        let mut call = calls[runner].take().unwrap();
+        if runner % 2 == 1 {
+            gates[runner] = None;
+            assert!((&mut call).await.is_err());
+        }
+    }
+    gates[CALLERS - 2].take().unwrap().send(7).unwrap();
+    let last = join_all(calls.into_iter().flatten()).await;
+    assert_eq!(last.into_iter().map(Result::ok).collect::<Vec<_>>(), [Some(7); 2]);
+    assert_eq!((started.get(), table.stats().load_errors), (CALLERS - 1, CALLERS as u64 / 2 - 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_is_cancelled_just_as_its_turn_comes_passes_it_on() {
+    let table = Numbers::new();
+    let mut calls = [1, 2, 3].map(|n| Some(Box::pin(table.get_or_init(&1, move || slowly(n)))));
+    for call in calls.iter_mut().flatten() {
+        assert!(poll!(call).is_pending());
+    }
+    (calls[0], calls[1]) = (None, None);
+    assert_eq!(calls[2].take().unwrap().await, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_before_the_future_reaches_only_its_caller() {
+    let table = Numbers::new();
+    let broken = || -> std::future::Ready<usize> { panic!("early") };
+    assert!(AssertUnwindSafe(table.get_or_init(&1, broken)).catch_unwind().await.is_err());
+    assert_eq!(table.get_or_init(&1, || ready(2)).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_waiter_takes_over_from_an_init_that_outlasts_load_timeout() {
+    let table = Table::builder().load_timeout(secs(1)).loader(Source::default()).build();
+    let (start, mut stalled) = (Instant::now(), Box::pin(table.get_or_init(&1, || slowly(9))));
+    assert!(poll!(&mut stalled).is_pending());
+    sleep(ms(400)).await;
+    let waiters = join_all([7, 7].map(|n| table.get_or_init(&1, move || slowly(n))));
+    assert_eq!((waiters.await, start.elapsed()), (vec![7, 7], ms(1_100)));
+    assert_eq!((stalled.await, table.sync().get(&1), table.stats().loads), (9, Some(7), 2));
+
+    let mut stalled = Box::pin(table.get_or_init(&2, pending));
+    assert!(poll!(&mut stalled).is_pending());
+    assert_eq!(table.get(&2).await.unwrap(), Some(1), "a loader takes over too");
+
+    let alone = table.get_or_init(&3, || sleep(secs(5)).map(|()| 3));
+    assert_eq!((alone.await, table.sync().get(&3)), (3, Some(3)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn inits_and_loaders_join_each_other() {
+    let source = Source::default();
+    let table = Table::builder().loader(source.clone()).build();
+    let (got, joined) = join!(table.get(&1), table.get_or_init(&1, || slowly(7)));
+    assert_eq!((got.unwrap(), joined), (Some(1), 1));
+    let (own, one, many) =
+        join!(table.get_or_init(&2, || slowly(7)), table.get(&2), table.get_many([2]));
+    assert_eq!((own, one.unwrap(), many.unwrap()[&2], source.calls()), (7, Some(7), 7, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_takes_over_from_an_outcome_that_it_cannot_return() {
+    for reply in [Reply::Nothing, Reply::Failure, Reply::Panic] {
+        let builder = Table::builder().not_found_ttl(HOUR).error_backoff(HOUR);
+        let table = builder.loader(Source::replying(reply)).build();
+        let (got, own) = join!(table.get(&1), table.get_or_init(&1, || slowly(7)));
+        assert_eq!((got.ok().flatten(), own), (None, 7));
+        assert_eq!(table.get(&1).await.unwrap(), Some(7));
+    }
+
+    let table = Table::builder().loader(Source::default()).build();
+    let failing = |key| table.get_or_try_init(key, || slowly(Err("typed")));
+    let other = table.get_or_try_init(&1, || slowly(Err(5_u8)));
+    assert_eq!(join!(failing(&1), other), (Err("typed".into()), Err(5.into())));
+    let (_, one) = join!(failing(&2), table.get(&2));
+    let cancelled = timeout(ms(10), table.get_or_init(&4, pending));
+    let (_, _, many) = join!(biased; failing(&3), cancelled, table.get_many([3, 4]));
+    assert_eq!((one.unwrap(), many.unwrap().len()), (Some(1), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_of_failing_loads_does_not_starve_an_init() {
+    let table = Table::builder().loader(Source::replying(Reply::Failure)).build();
+    let failing = async {
+        loop {
+            table.get(&1).await.unwrap_err();
+        }
+    };
+    let init = timeout(secs(1), table.get_or_init(&1, || ready(7)));
+    tokio::select! {
+        biased;
+        () = failing => {}
+        value = init => assert_eq!(value, Ok(7)),
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_beats_an_init_and_the_one_that_takes_over() {
+    let table = Numbers::new();
+    let first = timeout(ms(50), table.get_or_init(&1, pending));
+    let (_, taken, waited, ()) = join!(
+        biased;
+        first,
+        table.get_or_init(&1, || slowly(2)),
+        table.get_or_init(&1, || slowly(3)),
+        async {
+            for _ in 0..2 {
+                sleep(ms(40)).await;
+                table.delete(&1).await;
+            }
+        }
+    );
+    assert_eq!((taken, waited, table.contains(&1)), (2, 2, false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_init_that_asks_for_its_own_key_never_hangs() {
+    let table = Table::builder().loader(Source::default()).build();
+    let outer = || async {
+        let inner = table.get_or_init(&1, || slowly(5)).await;
+        assert_eq!(table.sync().get_or_init(&1, || 6), 6);
+        assert_eq!(table.get(&1).await.unwrap_err().kind(), ErrorKind::Cycle);
+        assert_eq!(table.get_or_init(&2, || table.get_or_init(&1, || ready(8))).await, 8);
+        assert!(!table.contains(&1));
+        inner + 10
+    };
+    let start = Instant::now();
+    assert_eq!((table.get_or_init(&1, outer).await, start.elapsed()), (15, ms(100)));
+    assert_eq!(table.sync().get(&1), Some(15));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_value_answers_for_a_failed_init_unless_a_write_came() {
+    let table = Numbers::builder().expiry(secs(1)).stale_if_error(HOUR).build();
+    table.set(1, 9).await;
+    sleep(secs(2)).await;
+    let failing = || table.get_or_try_init(&1, || slowly(Err("down")));
+    assert_eq!((join!(failing(), failing()), table.stats().stale_served), ((Ok(9), Ok(9)), 2));
+    assert_eq!(join!(failing(), table.delete(&1)).0, Err("down".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_caller_refreshes_while_the_rest_get_the_old_value() {
+    let table = Numbers::builder().refresh_after(secs(10)).error_backoff(HOUR).build();
+    table.set(1, 1).await;
+    sleep(secs(10)).await;
+    let call = |result| table.get_or_try_init(&1, move || slowly(result));
+    assert!(timeout(ms(10), call(Ok(5))).await.is_err());
+    assert_eq!(call(Err("down")).await, Ok(1));
+    assert_eq!(call(Ok(2)).now_or_never(), Some(Ok(1)), "a failed refresh rests");
+
+    sleep(secs(1)).await;
+    let mut refresh = Box::pin(call(Ok(2)));
+    assert!(poll!(&mut refresh).is_pending());
+    assert_eq!(call(Ok(3)).now_or_never(), Some(Ok(1)));
+    assert_eq!((refresh.await, table.sync().get(&1)), (Ok(2), Some(2)));
+
+    sleep(secs(10)).await;
+    assert_eq!((join!(call(Ok(4)), table.set(1, 9)).0, table.sync().get(&1)), (Ok(4), Some(9)));
+}
+
+#[test]
+fn inits_share_with_no_runtime() {
+    let (table, (gate, gated)) = (Numbers::new(), oneshot::channel());
+    let first = table.get_or_init(&1, || gated.map(Result::unwrap));
+    let all =
+        async { futures::join!(first, table.get_or_init(&1, pending), async { gate.send(4) }) };
+    assert_eq!(futures::executor::block_on(all), (4, 4, Ok(())));
+}

@@ -1,0 +1,140 @@
+//! Loads that run in the caller, and merged batches, across the fleet.
+
+use std::collections::HashMap;
+use std::future::{pending, ready};
+use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use ebbcache::{BatchLoader, BoxError, Loader, async_trait};
+use futures::future::{join_all, try_join_all};
+use futures::{FutureExt, poll};
+use tokio::join;
+use tokio::task::yield_now;
+use tokio::time::{sleep, timeout};
+
+use crate::fleet::*;
+
+async fn init(node: &Node, key: u32, source: &Source) -> u64 {
+    node.get_or_init(&key, || async { source.load(&key).await.unwrap().unwrap() }).await
+}
+
+pub async fn the_fleet_runs_one_init_however_slow(fleet: &Fleet) {
+    let source = Source::new(false);
+    let nodes = [fleet.node(0).await, fleet.node(1).await, fleet.loading(2, &source).await];
+    let inits = join_all((0..2_000).map(|n| init(&nodes[n % 2], 1, &source)));
+    let (values, loaded) = join!(inits, async {
+        source.called(1).await;
+        // Longer than a lease lasts unless it is renewed.
+        let open = sleep(ms(3_500)).map(|()| source.is_open.send_replace(true));
+        join!(nodes[2].get(&1), open).0
+    });
+    assert_eq!((values, loaded.unwrap()), (vec![1; 2_000], Some(1)));
+    assert_eq!((source.calls(), fleet.stored(1).await), (1, Some(1)));
+}
+
+pub async fn a_write_on_any_node_beats_an_init(fleet: &Fleet) {
+    let ((a, b), source) = (fleet.pair().await, Source::new(false));
+    let (value, ()) = join!(init(&a, 1, &source), async {
+        source.called(1).await;
+        b.delete(&1).await.unwrap();
+        source.is_open.send_replace(true);
+    });
+    assert_eq!((value, a.local().contains(&1), fleet.stored(1).await), (1, false, None));
+}
+
+pub async fn an_init_that_fails_panics_or_is_cancelled_frees_its_lease(fleet: &Fleet) {
+    let builder = fleet.builder().error_backoff(HOUR);
+    let (a, b): (Node, _) =
+        (builder.build_shared(&fleet.stores[0]).await.unwrap(), fleet.node(1).await);
+    let fail = |error| a.get_or_try_init(&0, move || yield_now().map(move |()| Err(error)));
+    assert_eq!(join!(fail(1), fail(2)), (Err(1.into()), Err(1.into())));
+    let panics = a.get_or_init(&1, || async { panic!("a bug in the init") });
+    assert!(AssertUnwindSafe(panics).catch_unwind().await.is_err());
+    // Before the store has answered, and then inside the init.
+    assert!(poll!(Box::pin(a.get_or_init(&2, pending))).is_pending());
+    let hung = Source::new(false);
+    tokio::select!(_ = init(&a, 3, &hung) => unreachable!(), () = hung.called(1) => {});
+    for key in 0..4 {
+        assert_eq!(timeout(ms(2_000), b.get_or_init(&key, || ready(7))).await, Ok(7), "{key}");
+        assert_eq!(a.get(&key).await.unwrap(), Some(7));
+    }
+}
+
+pub async fn a_stalled_init_holds_nobody_past_load_timeout(fleet: &Fleet) {
+    let hasty = async |node: usize| -> Node {
+        fleet.builder().load_timeout(ms(500)).build_shared(&fleet.stores[node]).await.unwrap()
+    };
+    let (a, b, patient) = (hasty(0).await, hasty(1).await, fleet.node(2).await);
+    for (key, stalling, waiting) in [(1, &a, &a), (2, &a, &b), (3, &patient, &b)] {
+        let hung = Source::new(false);
+        let (late, ()) = join!(init(stalling, key, &hung), async {
+            hung.called(1).await;
+            assert_eq!(timeout(ms(2_500), waiting.get_or_init(&key, || ready(7))).await, Ok(7));
+            hung.is_open.send_replace(true);
+        });
+        assert_eq!(late, 1);
+    }
+    assert_eq!(fleet.stored(1).await, Some(7));
+}
+
+pub async fn an_init_may_ask_for_its_own_key(fleet: &Fleet) {
+    let a = fleet.node(0).await;
+    let outer = a.get_or_init(&1, || a.get_or_init(&1, || ready(5)).map(|inner| inner + 1));
+    assert_eq!((timeout(ms(2_000), outer).await, fleet.stored(1).await), (Ok(6), Some(6)));
+}
+
+pub async fn an_init_gives_a_value_that_cannot_be_stored(fleet: &Fleet) {
+    let (a, ancient) = (fleet.table::<SystemTime, SystemTime>(0).await, UNIX_EPOCH - HOUR);
+    for (key, value) in [(UNIX_EPOCH, ancient), (ancient, UNIX_EPOCH)] {
+        let both = join!(
+            a.get_or_init(&key, || yield_now().map(|()| value)),
+            a.get_or_init(&key, pending)
+        );
+        assert_eq!(both, (value, value));
+    }
+    assert_eq!(a.local().stats().store_errors, 2);
+    let stores = a.get_or_init(&UNIX_EPOCH, || ready(UNIX_EPOCH));
+    assert_eq!(timeout(ms(2_000), stores).await, Ok(UNIX_EPOCH));
+}
+
+pub async fn one_caller_in_the_fleet_refreshes_with_its_init(fleet: &Fleet) {
+    let node =
+        |node: usize| fleet.builder().refresh_after(ms(1_000)).build_shared(&fleet.stores[node]);
+    let (a, b, source) = (node(0).await.unwrap(), node(1).await.unwrap(), Source::new(false));
+    a.set(1, 9).await.unwrap();
+    assert_eq!(copy(&b, 1).await, Some(9));
+    sleep(ms(1_010)).await;
+    let (new, ()) = join!(init(&a, 1, &source), async {
+        source.called(1).await;
+        assert_eq!((init(&a, 1, &source).await, init(&b, 1, &source).await), (9, 9));
+        source.is_open.send_replace(true);
+    });
+    assert_eq!((new, fleet.stored(1).await), (1, Some(1)));
+    eventually(async || b.get(&1).await.unwrap() == Some(1)).await;
+    assert_eq!(source.calls(), 1);
+}
+
+pub async fn misses_merge_and_a_batch_may_need_its_own_keys(fleet: &Fleet) {
+    /// An odd key needs the one below it.
+    #[derive(Clone, Default)]
+    struct Rows(Arc<OnceLock<Node>>, Arc<AtomicU64>);
+    #[async_trait]
+    impl BatchLoader<u32, u64> for Rows {
+        async fn load_many(&self, keys: &[u32]) -> Result<HashMap<u32, u64>, BoxError> {
+            self.1.fetch_add(1, SeqCst);
+            sleep(ms(300)).await;
+            let needed = keys.iter().filter(|key| *key % 2 == 1).map(|key| key - 1);
+            self.0.get().unwrap().get_many(Vec::from_iter(needed)).await?;
+            Ok(keys.iter().map(|key| (*key, u64::from(*key))).collect())
+        }
+    }
+    let rows = Rows::default();
+    let builder = fleet.builder().batch_window(HOUR).load_timeout(ms(10_000));
+    let a = builder.batch_loader(rows.clone()).build_shared(&fleet.stores[0]).await.unwrap();
+    let (a, keys) = (rows.0.get_or_init(|| a), Vec::from_iter(0..100));
+    let values = try_join_all(keys.iter().map(|key| a.get(key))).await.unwrap();
+    assert_eq!(values, Vec::from_iter((0..100).map(Some)));
+    assert!(rows.1.load(SeqCst) <= 10, "{} queries", rows.1.load(SeqCst));
+}
