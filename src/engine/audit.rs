@@ -35,7 +35,9 @@ impl<K: Key, V: Value> Engine<K, V> {
                 timed.push((state.hash, state.deadline()));
                 seated.push((state.seat, state.hash, weight));
             }
-            assert!(side.timers.len() <= timed.len() * 5 + 128, "timers are piling up");
+            // Removals tidy a shard only once it is sparse.
+            let room = timed.len().max(self.read_shard(number).capacity());
+            assert!(side.timers.len() <= room * 5 + 128, "timers are piling up");
             for (hash, deadline) in timed {
                 assert!(
                     side.timers.earliest(hash).min(unfiled_from) < deadline + MILLISECOND,

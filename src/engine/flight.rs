@@ -1,11 +1,13 @@
 //! Where the callers of one load wait for its outcome.
 
 use std::any::{Any, TypeId};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
 use tokio::sync::SetOnce;
 
 use super::slot::Slot;
+use super::succession::Succession;
 use crate::Error;
 use crate::clock::Tick;
 use crate::sync::{AtomicU64, AtomicUsize};
@@ -78,11 +80,32 @@ pub(crate) struct Flight<V> {
     pub(crate) queued_at: AtomicU64,
     /// Its load's step in a chain of loads, once user code runs.
     pub(crate) step: OnceLock<Weak<dyn Any + Send + Sync>>,
+    /// A merged batch waits for it, itself or through other loads.
+    pub(crate) holds_up_a_batch: AtomicBool,
+    /// Made for its first heir.
+    pub(crate) succession: OnceLock<Box<Succession>>,
 }
 
 impl<V> Flight<V> {
     pub(crate) fn new(terms: Terms, started: Tick) -> Arc<Self> {
-        let (outcome, waiters, queued_at, step) = Default::default();
-        Arc::new(Self { terms, started, outcome, waiters, queued_at, step })
+        let (outcome, waiters, queued_at, step, holds_up_a_batch, succession) = Default::default();
+        Arc::new(Self {
+            terms,
+            started,
+            outcome,
+            waiters,
+            queued_at,
+            step,
+            holds_up_a_batch,
+            succession,
+        })
+    }
+
+    pub(crate) fn succession(&self) -> &Succession {
+        self.succession.get_or_init(|| Box::new(Succession::new(self.started)))
+    }
+
+    pub(crate) fn led_since(&self) -> Tick {
+        self.succession.get().map_or(self.started, |succession| succession.led_since())
     }
 }

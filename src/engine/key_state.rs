@@ -23,7 +23,8 @@ pub(crate) struct KeyState<K, V> {
     /// The last load gave no value: it found nothing, or it failed.
     pub(crate) absence: Option<Result<(), Error>>,
     pub(crate) absence_until: Tick,
-    /// No refresh starts before this. It is 0 unless refreshes are paused.
+    /// No refresh starts before this. It is 0 unless refreshes are paused. An init that refreshes
+    /// holds a pause, and is revoked if that runs out.
     pub(crate) paused_until: Tick,
     /// The stale entry's share of the budget, or else the absence's.
     pub(super) seat: Seat,

@@ -14,6 +14,7 @@ mod settings;
 mod shard;
 mod slot;
 mod state;
+mod succession;
 #[cfg(test)]
 mod tests;
 mod writer;

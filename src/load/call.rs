@@ -44,7 +44,9 @@ impl<K: Key, V: Value> Call<K, V> {
         let max_batch = engine.loading.max_batch.unwrap_or(usize::MAX);
         let may_merge = loader.takes_batches() && !job.chain.is_in_a_load();
         let each = if loader.takes_batches() { max_batch } else { 1 };
-        for positions in positions.chunks(each).map(Vec::from) {
+        let (alone, rest): (Vec<_>, Vec<_>) =
+            positions.iter().partition(|at| job.claims[**at].goes_alone);
+        for positions in alone.chunks(1).chain(rest.chunks(each)).map(Vec::from) {
             let (loader, relay) = (loader.clone(), relay.cloned());
             let call =
                 Box::new(Self { job: job.clone(), positions, loader, relay, is_held_back: false });
@@ -110,7 +112,7 @@ impl<K: Key, V: Value> Call<K, V> {
             job.engine.upgrade().map(|engine| engine.counters.add(counter, amount))
         };
         count(Counter::Loads, size);
-        let span = tracing::info_span!("load", table = &*job.table, keys = size);
+        let span = tracing::info_span!("load", table = &*job.table(), keys = size);
         let result = step.clone().run(pin!(loader.call(step.keys()).instrument(span))).await;
         count(Counter::LoadMicros, clock::span(started.elapsed()).saturating_mul(size));
         result.map_err(Error::from_loader)
@@ -120,7 +122,7 @@ impl<K: Key, V: Value> Call<K, V> {
     async fn deliver(calls: &[Self], mut result: Result<Vec<Option<V>>, Error>) {
         if let Err(error) = &result {
             // The error's text stays out, since it may quote a key.
-            tracing::warn!(table = &*calls[0].job.table, kind = ?error.kind(), "a load failed");
+            tracing::warn!(table = &*calls[0].job.table(), kind = ?error.kind(), "a load failed");
         }
         let mut left: usize = calls.iter().map(|call| call.positions.len()).sum();
         for Self { job, positions, relay, .. } in calls {

@@ -7,19 +7,23 @@ use std::collections::HashSet;
 use std::mem::{ManuallyDrop, swap};
 use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use scopeguard::guard;
 use smallvec::SmallVec;
+use tokio::task;
 
 use crate::engine::Flight;
 use crate::{Key, Value};
 
+/// A chain, and the task that it belongs to: a sync init may run other tasks on its thread.
+type Current = (Chain, Option<task::Id>);
+
 // It holds a chain only during a poll. With no destructor, it works while its thread ends.
-thread_local!(static CURRENT: RefCell<ManuallyDrop<Chain>> = const {
-    RefCell::new(ManuallyDrop::new(Chain(None)))
+thread_local!(static CURRENT: RefCell<ManuallyDrop<Current>> = const {
+    RefCell::new(ManuallyDrop::new((Chain(None), None)))
 });
 
 type TableId = usize;
@@ -30,8 +34,10 @@ pub(super) struct Chain(Option<Arc<Step>>);
 /// One load. `Of` is its `Keys`, of whatever type.
 pub(super) struct Step<Of: ?Sized = dyn Any + Send + Sync> {
     table: TableId,
-    /// It is a batch of several callers' keys.
+    /// It is a batch of keys that several callers need.
     is_merged: bool,
+    /// It is merged, or a merged batch waits for it.
+    holds_up_a_batch: AtomicBool,
     /// The loads that it started may outlive it.
     has_ended: AtomicBool,
     /// The flights that it has joined, itself or through a nested load.
@@ -56,9 +62,17 @@ impl<K: Key> Step<Keys<K>> {
         is_merged: bool,
     ) -> Arc<Self> {
         let (has_ended, waits, set) = Default::default();
-        let keys = Keys { list: keys, set };
-        let step = Arc::new(Self { table, is_merged, has_ended, waits, parent, keys });
-        flights.into_iter().for_each(|flight| _ = flight.step.set(Arc::downgrade(&step) as _));
+        let is_merged = is_merged || keys.len() > 1 && parent.running().any(|step| step.is_merged);
+        let (keys, holds_up_a_batch) = (Keys { list: keys, set }, is_merged.into());
+        let step =
+            Arc::new(Self { table, is_merged, holds_up_a_batch, has_ended, waits, parent, keys });
+        for flight in flights {
+            _ = flight.step.set(Arc::downgrade(&step) as _);
+            // A write, so that either this sees a search's mark, or that search sees the step.
+            if flight.holds_up_a_batch.fetch_or(false, AcqRel) {
+                step.holds_up_a_batch.store(true, Release);
+            }
+        }
         step
     }
 
@@ -71,25 +85,29 @@ impl<K: Key> Step<Keys<K>> {
         self: Arc<Self>,
         mut load: Pin<&mut F>,
     ) -> impl Future<Output = F::Output> {
-        let end =
-            |chain: Chain| _ = chain.0.as_ref().map(|step| step.has_ended.store(true, Release));
-        let exchange =
-            |chain: &mut Chain| CURRENT.with_borrow_mut(|current| swap(&mut **current, chain));
-        let mut chain = guard(Chain(Some(self)), end);
+        let exchange = |own: &mut Current| CURRENT.with_borrow_mut(|now| swap(&mut **now, own));
+        let mut own = guard((Chain(Some(self)), None), |(chain, _)| {
+            chain.0.as_ref().inspect(|step| step.has_ended.store(true, Release));
+        });
         std::future::poll_fn(move |cx| {
-            exchange(&mut chain);
-            let _leave = guard(&mut *chain, exchange);
+            own.1 = task::try_id();
+            exchange(&mut own);
+            let _leave = guard(&mut *own, exchange);
             load.as_mut().poll(cx)
         })
     }
 }
 
-/// A chain waits for a flight, of any table, for as long as this lives.
+/// A chain waits for a flight, of any table, for as long as this lives. The function marks that
+/// flight and its step as holding up a batch, and gives the step.
 pub(super) struct Wait(Box<dyn Fn() -> Option<Arc<Step>> + Send + Sync>);
 
 impl Chain {
     pub(super) fn current() -> Self {
-        CURRENT.with_borrow(|current| Self::clone(current))
+        CURRENT.with_borrow(|current| {
+            let (Self(last), owner) = &**current;
+            Self(last.as_ref().filter(|_| *owner == task::try_id()).cloned())
+        })
     }
 
     fn running(&self) -> impl Iterator<Item = &Step> {
@@ -101,8 +119,8 @@ impl Chain {
         self.running().next().is_some()
     }
 
-    pub(super) fn is_in_a_merged_batch(&self) -> bool {
-        self.running().any(|step| step.is_merged)
+    pub(super) fn holds_up_a_batch(&self) -> bool {
+        self.running().any(|step| step.holds_up_a_batch.load(Acquire))
     }
 
     pub(super) fn includes(&self, table: TableId) -> bool {
@@ -111,7 +129,15 @@ impl Chain {
 
     /// A merged batch does not count: it may need the key on behalf of another of its callers.
     pub(super) fn is_loading<K: Key>(&self, table: TableId, key: &K) -> bool {
-        let steps = self.running().filter(|step| step.table == table && !step.is_merged);
+        self.has(table, key, false)
+    }
+
+    pub(super) fn has_merged<K: Key>(&self, table: TableId, key: &K) -> bool {
+        self.has(table, key, true)
+    }
+
+    fn has<K: Key>(&self, table: TableId, key: &K, merged: bool) -> bool {
+        let steps = self.running().filter(|step| step.table == table && step.is_merged == merged);
         let mut loads = steps.filter_map(|step| step.keys.downcast_ref::<Keys<K>>());
         loads.any(|keys| match &keys.list[..] {
             [only] => only == key,
@@ -122,12 +148,20 @@ impl Chain {
     /// Notes that this chain waits for `flight`. It gives `None` if that flight waits for this
     /// chain by way of a merged batch, since then it is the merging that made the circle.
     ///
-    /// Of two chains that close a circle at once, each notes its wait first, so one sees both.
+    /// Only a chain that holds up a batch can close such a circle, so only it searches, and it
+    /// marks all that it reaches. Each chain notes its wait first, so of two at once one sees both.
     pub(super) fn wait_for<K: Key, V: Value>(&self, flight: Arc<Flight<V>>) -> Option<Arc<Wait>> {
-        let step =
-            move || Some(flight.step.get()?.upgrade()?.downcast::<Step<Keys<K>>>().ok()? as _);
-        let wait = Arc::new(Wait(Box::new(step)));
+        let reach = move || {
+            flight.holds_up_a_batch.swap(true, AcqRel);
+            let step = flight.step.get()?.upgrade()?.downcast::<Step<Keys<K>>>().ok()?;
+            step.holds_up_a_batch.store(true, Release);
+            Some(step as _)
+        };
+        let wait = Arc::new(Wait(Box::new(reach)));
         self.running().for_each(|step| step.waits.lock().push(Arc::downgrade(&wait)));
+        if !self.holds_up_a_batch() {
+            return Some(wait);
+        }
         let (mut open, mut seen) = (vec![(wait.clone(), false)], HashSet::new());
         while let Some((next, passed_merged)) = open.pop() {
             let Some(step) = next.0() else { continue };

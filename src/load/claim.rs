@@ -32,8 +32,10 @@ pub(crate) struct Claim<K: Key, V: Value> {
     pub(crate) flight: Arc<Flight<V>>,
     /// It refreshes a key that has no entry here, and holds a pause in place of a flight.
     is_detached: bool,
-    /// Another load of the key may be waiting for this one, so this one waits for no other.
+    /// Another load of the key waits for this one, which so shares no batch and awaits no lease.
     pub(crate) goes_alone: bool,
+    /// Its caller waits, and may take the flight over: see `Succession`.
+    pub(super) is_heir: bool,
 }
 
 impl<K: Key, V: Value> Claim<K, V> {
@@ -50,6 +52,19 @@ impl<K: Key, V: Value> Claim<K, V> {
         Self::new(engine, hash, key, flight)
     }
 
+    /// The caller holds the shard's lock.
+    pub(super) fn as_heir(
+        engine: &Engine<K, V>,
+        hash: KeyHash,
+        key: K,
+        flight: &Arc<Flight<V>>,
+    ) -> Self {
+        flight.succession().add_heir();
+        let mut claim = Self::new(engine, hash, key, flight.clone());
+        claim.is_heir = true;
+        claim
+    }
+
     /// A claim that never stood, so its answer is not stored.
     pub(super) fn revoked(engine: &Engine<K, V>, key: K, terms: Terms) -> Self {
         Self::new(engine, engine.hash(&key), key, Flight::new(terms, engine.clock.now()))
@@ -57,7 +72,7 @@ impl<K: Key, V: Value> Claim<K, V> {
 
     fn new(engine: &Engine<K, V>, hash: KeyHash, key: K, flight: Arc<Flight<V>>) -> Self {
         let engine = engine.weak.clone();
-        Self { engine, key, hash, flight, is_detached: false, goes_alone: false }
+        Self { engine, key, hash, flight, is_detached: false, goes_alone: false, is_heir: false }
     }
 
     /// A claim, unless the entry is young, or a load of it is running or paused.
@@ -77,10 +92,16 @@ impl<K: Key, V: Value> Claim<K, V> {
         if state.is_some_and(|state| state.paused_until != 0) {
             return None;
         }
+        let until = clock::after(now, clock::span(engine.loading.timeout));
         match writer.live(hash, &key).map(|(_, slot)| engine.is_old(slot, now)) {
-            Some(true) if !is_loading => Some(Self::stake(engine, &mut writer, hash, key, terms)),
+            Some(true) if !is_loading => {
+                // It has no waiters that would notice if it stalled.
+                if terms.is_init() {
+                    writer.edit_state(hash, &key, |_, state| state.paused_until = until);
+                }
+                Some(Self::stake(engine, &mut writer, hash, key, terms))
+            }
             None if is_old => {
-                let until = clock::after(now, clock::span(engine.loading.timeout));
                 writer.edit_state(hash, &key, |_, state| state.paused_until = until);
                 let mut claim = Self::new(engine, hash, key, Flight::new(terms, now));
                 claim.is_detached = true;
@@ -137,10 +158,11 @@ impl<K: Key, V: Value> Claim<K, V> {
 
     /// Takes the claim out of its key's state, and says whether it still stood.
     fn end(&self, writer: &mut Writer<'_, K, V>) -> bool {
-        if self.is_detached {
+        let stood = writer.end_flight(self.hash, &self.flight);
+        if self.is_detached || stood && self.flight.terms.is_init() {
             writer.end_pause(self.hash);
         }
-        writer.end_flight(self.hash, &self.flight)
+        stood
     }
 
     fn store(&self, engine: &Engine<K, V>, value: V, freshness: Option<Freshness>) -> Slot<V> {
@@ -209,6 +231,25 @@ impl<K: Key, V: Value> Claim<K, V> {
         }
     }
 
+    /// Leaves an init's flight to its other leaders and heirs, and says whether there are any.
+    fn hand_on(&self) -> bool {
+        let Some(engine) = self.engine.upgrade() else { return false };
+        let mut writer = engine.write(self.hash);
+        match self.flight.succession.get().filter(|rest| rest.resign(self.is_heir)) {
+            Some(rest) if !rest.is_vacant() => true,
+            Some(rest) if writer.state_of(self.hash, &self.flight).is_some() => {
+                drop(writer);
+                rest.vacancy.notify_one();
+                true
+            }
+            // Under the same lock, so that no heir joins a flight that is about to end.
+            _ => {
+                self.end(&mut writer);
+                false
+            }
+        }
+    }
+
     /// Runs no user code that could keep the callers from an outcome.
     fn abandon(&self, error: Error) {
         if let Some(engine) = self.engine.upgrade() {
@@ -220,7 +261,7 @@ impl<K: Key, V: Value> Claim<K, V> {
 
 impl<K: Key, V: Value> Drop for Claim<K, V> {
     fn drop(&mut self) {
-        if !self.flight.outcome.initialized() {
+        if !self.flight.outcome.initialized() && !self.hand_on() {
             self.abandon(match std::thread::panicking() {
                 true => Error::new(ErrorKind::Panicked, "the load's task or its caller panicked"),
                 false => Error::new(ErrorKind::NoRuntime, "the load has no running Tokio runtime"),

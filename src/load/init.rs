@@ -68,12 +68,16 @@ impl<K: Key, V: Value> Landing<K, V> {
 
 impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
     /// With a source that blocks, and an init that is ready, it ends in its first poll.
+    ///
+    /// `finish` spares its callers a `map`, whose future the compiler cannot prove `Send` when `V`
+    /// has a lifetime in it.
     #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
-    pub(crate) fn read_or_init<Q, E, F>(
+    pub(crate) fn read_or_init<Q, E, F, R>(
         self,
         key: &Q,
         init: impl FnOnce() -> F,
-    ) -> impl Future<Output = Result<V, Arc<E>>>
+        finish: impl FnOnce(Result<V, Arc<E>>) -> R,
+    ) -> impl Future<Output = R>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
@@ -86,10 +90,10 @@ impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
             }
             // Boxed, so that a hit's future stays small.
             let renewal = match self.hit(key, Slot::value) {
-                Some((value, false)) => return Ok(value),
+                Some((value, false)) => return finish(Ok(value)),
                 old => Box::pin(self.renew(key.to_owned().into(), old.map(|(old, _)| old), init)),
             };
-            renewal.await
+            finish(renewal.await)
         }
     }
 
@@ -105,7 +109,7 @@ impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
             Break(result) => return result,
         };
         let (engine, flight) = (self.engine, landing.flight());
-        let result = run(engine, key, flight, init).await.map_err(Arc::new);
+        let result = run(engine, key, &landing, init).await.map_err(Arc::new);
         landing.send(result.clone().map_err(|error| Error::from_init(error)));
         let outcome = flight.outcome.wait().await;
         result.or_else(|error| {
@@ -144,8 +148,8 @@ impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
         match asked.await {
             Ok(relay) => Continue(Landing::Relay(relay, flight)),
             Err(_) => {
-                let found = flight.outcome.get().filter(|outcome| outcome.is_ok());
-                self.result(found).or_else(|| old.cloned().map(Ok)).map_or_else(unstored, Break)
+                let found = self.result(flight.outcome.get());
+                found.or_else(|| old.cloned().map(Ok)).map_or_else(unstored, Break)
             }
         }
     }
@@ -166,14 +170,16 @@ impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
 async fn run<K: Key, V: Value, F: Future>(
     engine: &Engine<K, V>,
     key: K,
-    flight: &Flight<V>,
+    landing: &Landing<K, V>,
     init: impl FnOnce() -> F,
 ) -> F::Output {
-    // A task's flight began by asking the store, which is no part of the load.
-    let started =
-        if flight.terms.runner == Runner::Task { engine.clock.now() } else { flight.started };
+    let started = match landing {
+        Landing::Claim(claim) => claim.flight.led_since(),
+        // Asking the store was no part of the load.
+        Landing::Relay(..) => engine.clock.now(),
+    };
     let counters = &engine.counters;
-    let step = Step::new(Chain::current(), engine.id(), [key].into(), [flight], false);
+    let step = Step::new(Chain::current(), engine.id(), [key].into(), [landing.flight()], false);
     counters.add(Counter::Loads, 1);
     scopeguard::defer_on_unwind!(counters.add(Counter::LoadErrors, 1););
     let result = step.run(pin!(async { init().await })).await;

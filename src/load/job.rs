@@ -29,7 +29,6 @@ pub(crate) struct Job<K: Key, V: Value> {
     pub(crate) claims: Vec<Claim<K, V>>,
     pub(crate) purpose: Purpose,
     pub(super) engine: Weak<Engine<K, V>>,
-    pub(super) table: Arc<str>,
     pub(super) runtime: Handle,
     /// It points nowhere if no load of the table waits, or this one is nested and has its parent's turn.
     pub(super) queue: Weak<LoadQueue>,
@@ -54,13 +53,17 @@ impl<K: Key, V: Value> Job<K, V> {
             claims,
             purpose,
             engine: engine.weak.clone(),
-            table: engine.name.clone(),
             queue: queue.map(Arc::downgrade).unwrap_or_default(),
             chain,
             span: Span::current(),
             started: Instant::now(),
             timeout: engine.loading.timeout,
         }))
+    }
+
+    /// For logs.
+    pub(super) fn table(&self) -> Arc<str> {
+        self.engine.upgrade().map(|engine| engine.name.clone()).unwrap_or_default()
     }
 
     /// Runs `task` in the caller's span, for as long as the table lives.
@@ -75,18 +78,21 @@ impl<K: Key, V: Value> Job<K, V> {
         &self,
         work: impl Future<Output = T>,
     ) -> impl Future<Output = Result<T, Error>> {
-        self.limit_to(self.time_left(), work)
-    }
-
-    pub(crate) fn limit_to<T>(
-        &self,
-        time: Duration,
-        work: impl Future<Output = T>,
-    ) -> impl Future<Output = Result<T, Error>> {
-        tokio::time::timeout(time, AssertUnwindSafe(work).catch_unwind()).map(|ended| match ended {
+        let work = AssertUnwindSafe(work).catch_unwind();
+        tokio::time::timeout(self.time_left(), work).map(|ended| match ended {
             Ok(result) => result.map_err(Error::from_panic),
             Err(_) => Err(Error::timed_out(self.timeout)),
         })
+    }
+
+    /// Whether a merged batch waits for the claim at `position`.
+    #[cfg(feature = "shared")]
+    pub(crate) fn holds_up_a_batch(&self, position: usize) -> bool {
+        let is_marked = self.claims[position]
+            .flight
+            .holds_up_a_batch
+            .load(std::sync::atomic::Ordering::Acquire);
+        is_marked || self.chain.holds_up_a_batch()
     }
 
     pub(crate) fn time_left(&self) -> Duration {

@@ -9,7 +9,7 @@ use std::pin::pin;
 use foldhash::fast::RandomState;
 
 use super::seeker::Seeker;
-use super::waiter::Waiter;
+use super::waiter::{Staked, Waiter};
 use super::{Answer, Claim, Job, Purpose, Source, TaskSource};
 use crate::engine::{Engine, Failure, Guarantee, Outcome, Slot};
 use crate::hash::Query;
@@ -47,20 +47,24 @@ impl<'a, K: Key, V: Value, S: Source> Reader<'a, K, V, S> {
 
     /// Waits for other callers' loads, until one has an outcome that this caller can return, or
     /// the claim is this caller's.
-    pub(super) async fn seek(
-        &mut self,
-        key: impl Fn() -> K,
-    ) -> (Waiter<'a, K, V>, Option<Claim<K, V>>) {
+    pub(super) fn seek(&mut self, key: impl Fn() -> K) -> impl Future<Output = Staked<'a, K, V>> {
         let mut seeker = Seeker::new(self.source.terms());
-        loop {
-            self.source.drop_untrusted();
-            let mut waiter = match Waiter::join_or_claim(self.engine, key(), &seeker) {
-                (waiter, None) => waiter,
-                claimed => return claimed,
-            };
-            waiter.wait().await;
-            if seeker.accepts(&waiter.flight).is_some() {
-                return (waiter, None);
+        async move {
+            loop {
+                self.source.drop_untrusted();
+                let mut waiter = match Waiter::join_or_claim(self.engine, key(), &seeker) {
+                    (waiter, None) => waiter,
+                    claimed => return claimed,
+                };
+                if waiter.heir.is_some()
+                    && let Some(claim) = Box::pin(waiter.watch()).await
+                {
+                    return (waiter, Some(claim));
+                }
+                waiter.wait().await;
+                if seeker.accepts(&waiter.flight).is_some() {
+                    return (waiter, None);
+                }
             }
         }
     }

@@ -1,39 +1,37 @@
 //! A caller that missed: it answers, joins a flight or claims one, and then it waits.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use super::chain::{Chain, Wait};
 use super::claim::Claim;
 use super::seeker::Seeker;
-use crate::clock::{self, NEVER, Tick};
-use crate::engine::{Engine, Failure, Flight, Guarantee, KeyState, Outcome, Runner, Terms, Writer};
+use crate::clock::NEVER;
+use crate::engine::{Engine, Failure, Flight, Guarantee, Outcome, Runner, Terms, Writer};
 use crate::hash::KeyHash;
-use crate::stats::Counter;
-use crate::sync::block_on;
 use crate::{Error, ErrorKind, Key, Value};
 
 /// One caller's interest in a flight. An answer that is known at once is a flight that has landed.
-pub(super) struct Waiter<'a, K, V> {
-    engine: &'a Engine<K, V>,
-    hash: KeyHash,
+pub(super) struct Waiter<'a, K: Key, V: Value> {
+    pub(super) engine: &'a Engine<K, V>,
+    pub(super) hash: KeyHash,
     pub(super) flight: Arc<Flight<V>>,
     /// The caller is not async.
-    blocks: bool,
+    pub(super) blocks: bool,
     /// It found a stale value, and `stale_if_slow` may let it return that.
-    has_stale: bool,
+    pub(super) has_stale: bool,
+    /// It is there if the caller's own init could take the flight over.
+    pub(super) heir: Option<Box<Claim<K, V>>>,
     /// It is there if the caller is itself a load.
     nested: Option<Arc<Wait>>,
 }
 
-type Staked<'a, K, V> = (Waiter<'a, K, V>, Option<Claim<K, V>>);
+pub(super) type Staked<'a, K, V> = (Waiter<'a, K, V>, Option<Claim<K, V>>);
 
 impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
     fn new(engine: &'a Engine<K, V>, hash: KeyHash, flight: Arc<Flight<V>>) -> Self {
         flight.waiters.fetch_add(1, SeqCst);
-        Self { engine, hash, flight, blocks: false, has_stale: false, nested: None }
+        Self { engine, hash, flight, blocks: false, has_stale: false, heir: None, nested: None }
     }
 
     /// The claim is there if the caller is to start the load.
@@ -45,7 +43,7 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
         let (hash, chain, own) = (engine.hash(&key), Chain::current(), seeker.own);
         let known = |outcome| (Self::new(engine, hash, landed(own, outcome)), None);
         let is_cycle = chain.is_loading(engine.id(), &key);
-        let mut goes_alone = chain.is_in_a_merged_batch();
+        let mut goes_alone = chain.has_merged(engine.id(), &key);
         loop {
             let mut writer = engine.write(hash);
             if let Some((_, slot)) = writer.live(hash, &key) {
@@ -70,8 +68,12 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
                 waiter.has_stale = has_stale;
                 return (waiter, claim);
             };
+            let is_peer =
+                own.is_init() && own.runner == flight.terms.runner && own.fails_like(flight.terms);
+            let heir = is_peer.then(|| Box::new(Claim::as_heir(engine, hash, key.clone(), flight)));
             let mut waiter = Self::new(engine, hash, flight.clone());
             (waiter.has_stale, waiter.blocks) = (has_stale, own.runner == Runner::Thread);
+            waiter.heir = heir;
             drop(writer);
             if !chain.is_in_a_load() || waiter.join_from(&chain) {
                 return (waiter, None);
@@ -118,64 +120,16 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
 
     /// The flight's outcome, unless it is slow enough for a stale value, or is an overdue init.
     pub(super) async fn wait(&mut self) -> &Outcome<V> {
-        // Boxed, since most waiters watch no time, and there may be millions.
-        if (self.has_stale || self.flight.terms.runner != Runner::Task)
-            && let Some(outcome) = Box::pin(self.stop_waiting()).await
-        {
-            // The caller stays on the old count, so that a queued load goes on.
-            self.flight = landed(self.flight.terms, outcome);
+        let is_timed = self.has_stale || self.flight.terms.runner != Runner::Task;
+        if is_timed && !self.flight.outcome.initialized() {
+            // Boxed, since most waiters watch no time, and there may be millions.
+            Box::pin(self.watch()).await;
         }
         self.flight.outcome.wait().await
     }
-
-    /// Gives an outcome to stand in for the flight's, or `None` if the caller is to wait it out.
-    async fn stop_waiting(&self) -> Option<Outcome<V>> {
-        let (Self { engine, hash, flight, .. }, settings) = (self, &self.engine.loading);
-        let slow_at = clock::after(flight.started, settings.stale_if_slow);
-        let overdue_at = match flight.terms.runner {
-            Runner::Task => NEVER,
-            _ => clock::after(flight.started, clock::span(settings.timeout)),
-        };
-        if self.has_stale
-            && slow_at.max(engine.clock.now()) < overdue_at
-            && !self.lands_by(slow_at).await
-            && let Some(stale) =
-                engine.write(*hash).state_of(*hash, flight).and_then(KeyState::stale).cloned()
-        {
-            engine.counters.add(Counter::StaleServed, 1);
-            return Some(Ok(Some(stale)));
-        }
-        if self.lands_by(overdue_at).await {
-            return None;
-        }
-        engine.write(*hash).end_flight(*hash, flight);
-        Some(Err(Failure { error: Error::timed_out(settings.timeout), stale: None }))
-    }
-
-    /// With no timer to be had, an async caller waits for as long as it takes.
-    async fn lands_by(&self, deadline: Tick) -> bool {
-        let (engine, outcome) = (self.engine, &self.flight.outcome);
-        if outcome.initialized() || deadline == NEVER && !self.blocks {
-            return true;
-        }
-        let left = Duration::from_micros(deadline.saturating_sub(engine.clock.now()));
-        if self.blocks || left.is_zero() {
-            return !left.is_zero() && block_on(outcome.wait(), left);
-        }
-        // Tokio has no way to ask whether timers are on: making one panics if they are not.
-        let timed = || tokio::time::timeout(left, outcome.wait());
-        let timed = engine.tasks.runtime().and_then(|runtime| {
-            let _inside = runtime.enter();
-            catch_unwind(AssertUnwindSafe(timed)).ok()
-        });
-        match timed {
-            Some(timed) => timed.await.is_ok(),
-            None => true,
-        }
-    }
 }
 
-fn landed<V>(terms: Terms, outcome: Outcome<V>) -> Arc<Flight<V>> {
+pub(super) fn landed<V>(terms: Terms, outcome: Outcome<V>) -> Arc<Flight<V>> {
     let flight = Flight::new(terms, 0);
     _ = flight.outcome.set(outcome);
     flight
@@ -186,7 +140,7 @@ fn cycle<K, V>(engine: &Engine<K, V>) -> Failure<V> {
     Failure { error: Error::new(ErrorKind::Cycle, cause), stale: None }
 }
 
-impl<K, V> Drop for Waiter<'_, K, V> {
+impl<K: Key, V: Value> Drop for Waiter<'_, K, V> {
     fn drop(&mut self) {
         if self.flight.waiters.fetch_sub(1, SeqCst) == 1
             && !self.flight.outcome.initialized()

@@ -119,9 +119,21 @@ impl Run {
         let load = &mut self.loads[chosen];
         let Some(leaving) = self.rng.choice(0..load.callers.len()) else { return };
         load.callers.remove(leaving);
-        if load.is_init && leaving == 0 {
-            let Load { number, key, callers, .. } = self.loads.swap_remove(chosen);
-            self.oracle.cell(key).claim.take_if(|claim| *claim == number);
+        if !load.is_init || leaving > 0 {
+            return;
+        }
+        let claim = &mut self.oracle.cell(load.key).claim;
+        let heir = load.callers.iter().position(|caller| caller.is_init);
+        if let Some(heir) = heir.filter(|_| *claim == Some(load.number)) {
+            load.callers[..=heir].rotate_right(1);
+            for (nth, caller) in load.callers.iter_mut().enumerate() {
+                assert!((&mut caller.call).now_or_never().is_none());
+                assert_eq!(caller.unstarted.upgrade().is_none(), nth == 0, "one takes over");
+            }
+            load.gate = load.callers[0].gate.take().unwrap();
+        } else {
+            claim.take_if(|claim| *claim == load.number);
+            let Load { key, callers, .. } = self.loads.swap_remove(chosen);
             let live = self.oracle.value(key);
             callers.into_iter().for_each(|caller| self.seek(caller, live));
         }

@@ -21,7 +21,7 @@ pub(super) struct SharedInit<'a, K, V, E>(
 
 impl<K: Key + Serde, V: Value, E: 'static> Source for SharedInit<'_, K, V, E> {
     fn terms(&self) -> Terms {
-        Terms::of_init::<E>(Runner::Task)
+        Terms::of_init::<E>(Runner::Caller)
     }
 
     #[inline]

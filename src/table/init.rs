@@ -1,6 +1,7 @@
 //! Reads that run the caller's own code on a miss.
 
 use std::borrow::Borrow;
+use std::convert::{Infallible, identity};
 use std::future::ready;
 use std::hash::Hash;
 use std::marker::PhantomData;
@@ -37,7 +38,8 @@ impl<K: Key, V: Value> Table<K, V> {
         Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
         F: Future<Output = V>,
     {
-        self.get_or_try_init(key, || init().map(Ok)).map(sure)
+        let reader = Reader::new(&self.engine, Init::<Infallible, false>(PhantomData));
+        reader.read_or_init(key, || async { Ok(init().await) }, sure)
     }
 
     /// A [`get_or_init`](Self::get_or_init) that may fail. The error reaches the waiting callers
@@ -63,7 +65,7 @@ impl<K: Key, V: Value> Table<K, V> {
         F: Future<Output = Result<V, E>>,
         E: Send + Sync + 'static,
     {
-        Reader::new(&self.engine, Init::<E, false>(PhantomData)).read_or_init(key, init)
+        Reader::new(&self.engine, Init::<E, false>(PhantomData)).read_or_init(key, init, identity)
     }
 }
 
@@ -101,7 +103,7 @@ impl<K: Key, V: Value> SyncTable<'_, K, V> {
         E: Send + Sync + 'static,
     {
         let reader = Reader::new(self.engine, Init::<E, true>(PhantomData));
-        let read = reader.read_or_init(key, || ready(init()));
+        let read = reader.read_or_init(key, || ready(init()), identity);
         read.now_or_never().expect("a sync read blocks where an async one is pending")
     }
 }

@@ -32,9 +32,8 @@ impl BatchLoader<u32, u32> for Database {
     async fn load_many(&self, keys: &[u32]) -> Result<HashMap<u32, u32>, BoxError> {
         self.queries.lock().unwrap().push((self.start.elapsed().as_millis(), keys.to_vec()));
         sleep(ms(100)).await;
-        for needed in keys.iter().filter_map(|key| (self.need)(*key)) {
-            self.table.get().unwrap().upgrade().unwrap().get(&needed).await?;
-        }
+        let needed = Vec::from_iter(keys.iter().filter_map(|key| (self.need)(*key)));
+        self.table.get().unwrap().upgrade().unwrap().get_many(needed).await?;
         Ok(keys.iter().map(|key| (*key, key * 10)).collect())
     }
 }
@@ -192,6 +191,28 @@ async fn merged_batches_that_need_each_others_keys_do_not_wait_for_ever() {
     let (table, database) = nested(Table::builder(), need);
     get_each(&table, [(0, 1), (0, 2), (0, 3), (10, 4), (10, 5)]).await;
     assert_eq!(database.queries()[1..], [(1, vec![2, 3]), (11, vec![4, 5]), (111, vec![3])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nested_batch_for_several_callers_finds_only_true_cycles() {
+    let tree = |key| {
+        [(1, 10), (2, 20), (10, 20)].into_iter().find(|pair| pair.0 == key).map(|pair| pair.1)
+    };
+    let (table, database) = nested(Table::builder(), tree);
+    get_each(&table, [(0, 0), (0, 1), (0, 2)]).await;
+    assert_eq!(database.queries()[2..], [(101, vec![10, 20]), (201, vec![20])]);
+
+    let (table, database) = nested(Table::builder(), |key| (key > 0).then(|| key % 2 + 1));
+    let results = join_all([0, 1, 2].map(|key| get_at(&table, 0, key))).await;
+    assert!(results[1..].iter().all(Result::is_err) && database.queries().len() <= 6);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_circle_that_a_lone_load_closes_through_a_merged_batch_is_broken_too() {
+    let need = |key| [(2, 5), (5, 3)].into_iter().find(|pair| pair.0 == key).map(|pair| pair.1);
+    let (table, database) = nested(Table::builder(), need);
+    get_each(&table, [(0, 1), (0, 2), (0, 3), (10, 5)]).await;
+    assert_eq!(database.queries()[1..], [(1, vec![2, 3]), (11, vec![5]), (111, vec![3])]);
 }
 
 #[test]

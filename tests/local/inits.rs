@@ -1,12 +1,13 @@
 //! Loads that run in the caller: sharing, takeovers, and how they meet loaders and settings.
 
 use std::cell::Cell;
-use std::future::{pending, ready};
+use std::future::{pending, poll_fn, ready};
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use ebbcache::{ErrorKind, Table};
+use ebbcache::{Change, ErrorKind, Table};
 use futures::future::join_all;
 use futures::{FutureExt, poll};
 use tokio::join;
@@ -114,6 +115,55 @@ async fn one_waiter_takes_over_from_an_init_that_outlasts_load_timeout() {
 
     let alone = table.get_or_init(&3, || sleep(secs(5)).map(|()| 3));
     assert_eq!((alone.await, table.sync().get(&3)), (3, Some(3)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_init_that_is_overtaken_still_answers_if_it_ends_first() {
+    let (table, start) = (Numbers::new(), Instant::now());
+    let call = |n| table.get_or_init(&1, move || sleep(secs(31)).map(move |()| n));
+    let ends = join_all((0..20).map(|n| call(n).map(|value| (value, start.elapsed())))).await;
+    assert_eq!(ends.iter().filter(|end| **end == (0, secs(31))).count(), 19);
+    assert_eq!((table.sync().get(&1), table.stats().loads), (Some(0), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_takeover_wakes_one_waiter() {
+    let (table, polls) = (Numbers::new(), Arc::new(AtomicUsize::new(0)));
+    let callers = (1..=200).map(|nth| {
+        let (table, polls) = (table.clone(), polls.clone());
+        tokio::spawn(timeout(ms(nth), async move {
+            let mut call = std::pin::pin!(table.get_or_init(&1, pending));
+            poll_fn(|cx| (polls.fetch_add(1, SeqCst), call.as_mut().poll(cx)).1).await
+        }))
+    });
+    assert!(join_all(callers).await.into_iter().all(|ended| ended.unwrap().is_err()));
+    assert!(polls.load(SeqCst) <= 3 * 200, "{polls:?} polls");
+    assert_eq!(table.get_or_init(&1, || ready(7)).now_or_never(), Some(7));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_that_stalls_blocks_others_only_until_load_timeout() {
+    let table = Numbers::builder().refresh_after(secs(10)).build();
+    table.set(1, 1).await;
+    sleep(secs(10)).await;
+    let mut stalled = Box::pin(table.get_or_init(&1, || slowly(2)));
+    assert!(poll!(&mut stalled).is_pending());
+    for (wait, expected) in [(29, 1), (1, 3)] {
+        sleep(secs(wait)).await;
+        assert_eq!(table.get_or_init(&1, || ready(3)).await, expected);
+    }
+    assert_eq!((stalled.await, table.sync().get(&1)), (2, Some(3)));
+}
+
+#[tokio::test]
+async fn the_call_is_send_although_its_value_has_a_lifetime() {
+    let table = Table::<String, &'static str>::new();
+    let call = async move {
+        let other = table.get_or_try_init("b", || async { Ok::<_, &'static str>("b") }).await;
+        let changed = table.compute("c".into(), |_| async { Ok::<_, ()>(Change::Set("c")) }).await;
+        [table.get_or_init("a", || async { "a" }).await, other.unwrap(), changed.unwrap().unwrap()]
+    };
+    assert_eq!(tokio::spawn(call).await.unwrap(), ["a", "b", "c"]);
 }
 
 #[tokio::test(start_paused = true)]

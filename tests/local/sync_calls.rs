@@ -40,6 +40,19 @@ fn racing_threads_share_one_init_which_holds_no_lock() {
     }
 }
 
+#[tokio::test]
+async fn a_task_with_no_budget_left_waits_for_another_threads_init() {
+    let (table, (started, has_started)) = (Numbers::new(), channel());
+    let (own, start) = (table.clone(), std::time::Instant::now());
+    let thread = thread::spawn(move || {
+        own.sync().get_or_init(&1, || (started.send(()), until_misses(&own, 2), 7).2)
+    });
+    has_started.recv().unwrap();
+    while tokio::task::coop::consume_budget().now_or_never().is_some() {}
+    assert_eq!((table.sync().get_or_init(&1, || 8), thread.join().unwrap()), (7, 7));
+    assert!(start.elapsed() < secs(30), "it slept until `load_timeout`");
+}
+
 #[test]
 fn a_thread_takes_over_from_a_panic_or_a_stall() {
     for stalls in [false, true] {
@@ -109,6 +122,16 @@ async fn they_finish_beside_suspended_calls_and_spend_no_budget() {
     assert!(table.len() <= 100);
     table.sync().clear();
     assert!(table.is_empty());
+}
+
+#[test]
+fn a_task_that_runs_while_a_sync_init_blocks_on_its_runtime_is_no_part_of_that_init() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let table = Table::builder().loader(Source::default()).build();
+    let own = table.clone();
+    let bystander = runtime.spawn(async move { own.get(&1).await });
+    assert_eq!(table.sync().get_or_init(&1, || runtime.block_on(run_tasks().map(|()| 7))), 7);
+    assert_eq!(runtime.block_on(bystander).unwrap().unwrap(), Some(7));
 }
 
 #[test]

@@ -195,6 +195,9 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     }
 
     fn put_state(&mut self, mut state: KeyState<K, V>) {
+        if (1..=self.now).contains(&state.paused_until) {
+            state.flight.take_if(|flight| flight.terms.is_init());
+        }
         for end in [&mut state.stale_until, &mut state.absence_until, &mut state.paused_until] {
             *end = if *end <= self.now { 0 } else { *end };
         }

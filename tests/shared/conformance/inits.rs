@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use ebbcache::{BatchLoader, BoxError, Loader, async_trait};
-use futures::future::{join_all, try_join_all};
+use futures::future::{join, join_all};
 use futures::{FutureExt, poll};
 use tokio::join;
 use tokio::task::yield_now;
@@ -77,6 +77,10 @@ pub async fn a_stalled_init_holds_nobody_past_load_timeout(fleet: &Fleet) {
         assert_eq!(late, 1);
     }
     assert_eq!(fleet.stored(1).await, Some(7));
+
+    let slowly = |n| a.get_or_init(&4, move || sleep(ms(800)).map(move |()| n));
+    let values = join_all((0..20).map(slowly)).await;
+    assert_eq!(values.iter().filter(|n| **n == 0).count(), 19, "it still answers its waiters");
 }
 
 pub async fn an_init_may_ask_for_its_own_key(fleet: &Fleet) {
@@ -116,25 +120,57 @@ pub async fn one_caller_in_the_fleet_refreshes_with_its_init(fleet: &Fleet) {
     assert_eq!(source.calls(), 1);
 }
 
-pub async fn misses_merge_and_a_batch_may_need_its_own_keys(fleet: &Fleet) {
-    /// An odd key needs the one below it.
-    #[derive(Clone, Default)]
-    struct Rows(Arc<OnceLock<Node>>, Arc<AtomicU64>);
-    #[async_trait]
-    impl BatchLoader<u32, u64> for Rows {
-        async fn load_many(&self, keys: &[u32]) -> Result<HashMap<u32, u64>, BoxError> {
-            self.1.fetch_add(1, SeqCst);
-            sleep(ms(300)).await;
-            let needed = keys.iter().filter(|key| *key % 2 == 1).map(|key| key - 1);
-            self.0.get().unwrap().get_many(Vec::from_iter(needed)).await?;
-            Ok(keys.iter().map(|key| (*key, u64::from(*key))).collect())
-        }
+/// A query takes 300 ms, and then reads key `n - 1000` through the table for each key `n` above that.
+#[derive(Clone, Default)]
+struct Rows {
+    table: Arc<OnceLock<Node>>,
+    queries: Arc<AtomicU64>,
+}
+
+#[async_trait]
+impl BatchLoader<u32, u64> for Rows {
+    async fn load_many(&self, keys: &[u32]) -> Result<HashMap<u32, u64>, BoxError> {
+        self.queries.fetch_add(1, SeqCst);
+        sleep(ms(300)).await;
+        let needed = Vec::from_iter(keys.iter().filter_map(|key| key.checked_sub(1_000)));
+        self.table.get().unwrap().get_many(needed).await?;
+        Ok(keys.iter().map(|key| (*key, u64::from(*key))).collect())
     }
-    let rows = Rows::default();
-    let builder = fleet.builder().batch_window(HOUR).load_timeout(ms(10_000));
-    let a = builder.batch_loader(rows.clone()).build_shared(&fleet.stores[0]).await.unwrap();
-    let (a, keys) = (rows.0.get_or_init(|| a), Vec::from_iter(0..100));
-    let values = try_join_all(keys.iter().map(|key| a.get(key))).await.unwrap();
-    assert_eq!(values, Vec::from_iter((0..100).map(Some)));
-    assert!(rows.1.load(SeqCst) <= 10, "{} queries", rows.1.load(SeqCst));
+}
+
+impl Rows {
+    async fn on(fleet: &Fleet, node: usize) -> Self {
+        let (rows, builder) = (Self::default(), fleet.builder().batch_window(HOUR));
+        let table = builder.batch_loader(rows.clone()).build_shared(&fleet.stores[node]).await;
+        rows.table.set(table.unwrap()).unwrap();
+        rows
+    }
+
+    async fn get_each(&self, delay: u64, keys: impl IntoIterator<Item = u32>) {
+        sleep(ms(delay)).await;
+        let get = async |key| {
+            assert_eq!(self.table.get().unwrap().get(&key).await.unwrap(), Some(key.into()))
+        };
+        join_all(keys.into_iter().map(get)).await;
+    }
+}
+
+pub async fn misses_merge_and_a_batch_does_not_wait_for_its_own_lease(fleet: &Fleet) {
+    let a = Rows::on(fleet, 0).await;
+    timeout(ms(2_500), join(a.get_each(0, [0]), a.get_each(100, (1..100).chain([1_050]))))
+        .await
+        .unwrap();
+    assert!(a.queries.load(SeqCst) <= 5, "{:?} queries", a.queries);
+}
+
+pub async fn batches_on_two_nodes_that_need_each_others_keys_end(fleet: &Fleet) {
+    let (a, b) = (Rows::on(fleet, 0).await, Rows::on(fleet, 1).await);
+    let ask = async |node: &Rows, first, own, theirs| {
+        join!(
+            node.get_each(0, [first]),
+            node.get_each(100, [own, theirs + 1_000]),
+            node.get_each(400, [theirs])
+        )
+    };
+    timeout(ms(10_000), join(ask(&a, 1, 2, 4), ask(&b, 3, 4, 2))).await.unwrap();
 }
