@@ -78,8 +78,8 @@ pub(crate) struct Flight<V> {
     pub(crate) waiters: AtomicUsize,
     /// Its load's place in the `LoadQueue`, or 0 if it has not had to queue.
     pub(crate) queued_at: AtomicU64,
-    /// Its load's step in a chain of loads, once user code runs.
-    pub(crate) step: OnceLock<Weak<dyn Any + Send + Sync>>,
+    /// Its newest load's step in a chain of loads, once user code runs.
+    pub(crate) step: parking_lot::Mutex<Option<Weak<dyn Any + Send + Sync>>>,
     /// A merged batch waits for it, itself or through other loads.
     pub(crate) holds_up_a_batch: AtomicBool,
     /// Made for its first heir.

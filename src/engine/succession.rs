@@ -1,22 +1,26 @@
-//! Who runs an init's flight, and who may take it over. It changes only under the shard's lock.
+//! Who runs an init's flight, and who may take it over. Roles change only under the shard's lock.
 //!
 //! A leader runs its init for the flight. An heir is a waiter whose own init has the same terms.
 //! When the last leader leaves, one heir leads the same flight, so the other waiters sleep on. An
-//! heir also joins a leader that is overdue, and then the first answer stands.
+//! heir also joins a leader that is overdue, and then the first value stands.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use tokio::sync::Notify;
 
 use crate::clock::Tick;
+
+/// Up to this many heirs all hear of a vacancy, in case nobody is polling the first.
+const FEW_HEIRS: usize = 16;
 
 pub(crate) struct Succession {
     leaders: AtomicUsize,
     heirs: AtomicUsize,
     /// When the newest leader began.
     led_since: AtomicU64,
-    pub(crate) vacancy: Notify,
+    has_dropped_an_error: AtomicBool,
+    vacancy: Notify,
 }
 
 impl Succession {
@@ -25,6 +29,7 @@ impl Succession {
             leaders: 1.into(),
             heirs: 0.into(),
             led_since: led_since.into(),
+            has_dropped_an_error: false.into(),
             vacancy: Notify::new(),
         }
     }
@@ -35,6 +40,30 @@ impl Succession {
 
     pub(crate) fn is_vacant(&self) -> bool {
         self.leaders.load(Relaxed) == 0
+    }
+
+    pub(crate) fn has_overtaken(&self) -> bool {
+        self.leaders.load(Relaxed) > 1
+    }
+
+    /// Whether a leader's error is to give way to the other leader. Only one does, or the waiters
+    /// of a source that always fails slowly would each have to try it.
+    pub(crate) fn drops_error(&self) -> bool {
+        self.has_overtaken() && !self.has_dropped_an_error.swap(true, Relaxed)
+    }
+
+    pub(crate) fn announce_vacancy(&self) {
+        match self.heirs.load(Relaxed) {
+            ..=FEW_HEIRS => self.vacancy.notify_waiters(),
+            _ => self.vacancy.notify_one(),
+        }
+    }
+
+    pub(crate) async fn vacancy(&self) {
+        let announced = self.vacancy.notified();
+        if !self.is_vacant() {
+            announced.await;
+        }
     }
 
     pub(crate) fn add_heir(&self) {

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::mem::{ManuallyDrop, swap};
 use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
@@ -67,9 +67,9 @@ impl<K: Key> Step<Keys<K>> {
         let step =
             Arc::new(Self { table, is_merged, holds_up_a_batch, has_ended, waits, parent, keys });
         for flight in flights {
-            _ = flight.step.set(Arc::downgrade(&step) as _);
-            // A write, so that either this sees a search's mark, or that search sees the step.
-            if flight.holds_up_a_batch.fetch_or(false, AcqRel) {
+            *flight.step.lock() = Some(Arc::downgrade(&step) as _);
+            // Afterwards, so that either this sees a search's mark, or that search sees the step.
+            if flight.holds_up_a_batch.load(Acquire) {
                 step.holds_up_a_batch.store(true, Release);
             }
         }
@@ -152,8 +152,8 @@ impl Chain {
     /// marks all that it reaches. Each chain notes its wait first, so of two at once one sees both.
     pub(super) fn wait_for<K: Key, V: Value>(&self, flight: Arc<Flight<V>>) -> Option<Arc<Wait>> {
         let reach = move || {
-            flight.holds_up_a_batch.swap(true, AcqRel);
-            let step = flight.step.get()?.upgrade()?.downcast::<Step<Keys<K>>>().ok()?;
+            flight.holds_up_a_batch.store(true, Release);
+            let step = flight.step.lock().as_ref()?.upgrade()?.downcast::<Step<Keys<K>>>().ok()?;
             step.holds_up_a_batch.store(true, Release);
             Some(step as _)
         };

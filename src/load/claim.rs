@@ -136,7 +136,9 @@ impl<K: Key, V: Value> Claim<K, V> {
     pub(crate) fn fail(&self, error: Error) {
         if let Some(engine) = self.unanswered() {
             engine.counters.add(Counter::LoadErrors, 1);
-            self.land(Err(error), None);
+            if !self.flight.succession.get().is_some_and(|rest| rest.drops_error()) {
+                self.land(Err(error), None);
+            }
         }
     }
 
@@ -239,7 +241,7 @@ impl<K: Key, V: Value> Claim<K, V> {
             Some(rest) if !rest.is_vacant() => true,
             Some(rest) if writer.state_of(self.hash, &self.flight).is_some() => {
                 drop(writer);
-                rest.vacancy.notify_one();
+                rest.announce_vacancy();
                 true
             }
             // Under the same lock, so that no heir joins a flight that is about to end.

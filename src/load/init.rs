@@ -12,7 +12,8 @@ use tokio::sync::oneshot;
 
 use super::chain::{Chain, Step};
 use super::{Claim, Purpose, Reader, Relay, Source};
-use crate::engine::{Engine, Flight, Outcome, Runner, Slot, Terms};
+use crate::engine::{Engine, Flight, KeyState, Outcome, Runner, Slot, Terms};
+use crate::hash::KeyHash;
 use crate::pace::cooperate;
 use crate::stats::Counter;
 use crate::{Error, Key, Value};
@@ -29,8 +30,11 @@ pub(crate) enum Lead<K: Key, V: Value> {
     Caller(Claim<K, V>),
     /// It looks elsewhere first, and sends a relay if it needs the init.
     #[cfg_attr(not(feature = "shared"), expect(dead_code))]
-    Task(oneshot::Receiver<Relay<V>>),
+    Task(oneshot::Receiver<Relay<V>>, TaskEnd),
 }
+
+/// Its sender is dropped with the task.
+type TaskEnd = oneshot::Receiver<Infallible>;
 
 /// An init that fails with `E`, on a local table.
 pub(crate) struct Init<E, const BLOCKS: bool>(pub(crate) PhantomData<fn() -> E>);
@@ -46,22 +50,26 @@ impl<K: Key, V: Value, E: 'static, const BLOCKS: bool> InitSource<K, V> for Init
 /// Where an init's answer goes. Dropping it unanswered lets a waiter take over.
 enum Landing<K: Key, V: Value> {
     Claim(Claim<K, V>),
-    Relay(Relay<V>, Arc<Flight<V>>),
+    Relay(Relay<V>, Arc<Flight<V>>, TaskEnd),
 }
 
 impl<K: Key, V: Value> Landing<K, V> {
-    fn flight(&self) -> &Flight<V> {
+    fn flight(&self) -> &Arc<Flight<V>> {
         match self {
             Self::Claim(claim) => &claim.flight,
-            Self::Relay(_, flight) => flight,
+            Self::Relay(_, flight, _) => flight,
         }
     }
 
-    fn send(&self, answer: Result<V, Error>) {
+    async fn send(self, answer: Result<V, Error>) {
         match (self, answer) {
             (Self::Claim(claim), Ok(value)) => claim.land(Ok(Some(value)), None),
             (Self::Claim(claim), Err(error)) => claim.fail(error),
-            (Self::Relay(relay, _), answer) => _ = relay.unbounded_send((0, answer.map(Some))),
+            (Self::Relay(relay, _, task_end), answer) => {
+                _ = relay.unbounded_send((0, answer.map(Some)));
+                drop(relay);
+                _ = task_end.await;
+            }
         }
     }
 }
@@ -108,15 +116,31 @@ impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
             Continue(landing) => landing,
             Break(result) => return result,
         };
-        let (engine, flight) = (self.engine, landing.flight());
-        let result = run(engine, key, &landing, init).await.map_err(Arc::new);
-        landing.send(result.clone().map_err(|error| Error::from_init(error)));
-        let outcome = flight.outcome.wait().await;
-        result.or_else(|error| {
-            let fallback = old.or_else(|| self.answer(outcome, Slot::value).ok()?).ok_or(error)?;
-            tracing::warn!(table = &*engine.name, "an init failed; an older value answered");
-            Ok(fallback)
-        })
+        let (engine, hash) = (self.engine, self.engine.hash(&key));
+        let error = match run(engine, key, &landing, init).await.map_err(Arc::new) {
+            Ok(value) => {
+                landing.send(Ok(value.clone())).await;
+                return Ok(value);
+            }
+            Err(error) => error,
+        };
+        let flight = landing.flight().clone();
+        landing.send(Err(Error::from_init(error.clone()))).await;
+        let fallback = old.or_else(|| self.stand_in(hash, &flight)).ok_or(error)?;
+        tracing::warn!(table = &*engine.name, "an init failed; another value answered");
+        Ok(fallback)
+    }
+
+    /// A value for a leader that failed. Its flight may have gone on under another.
+    fn stand_in(&self, hash: KeyHash, flight: &Arc<Flight<V>>) -> Option<V> {
+        let stale = self
+            .engine
+            .write(hash)
+            .state_of(hash, flight)
+            .and_then(KeyState::stale)
+            .map(Slot::value);
+        let stale = stale.inspect(|_| _ = self.engine.counters.add(Counter::StaleServed, 1));
+        stale.or_else(|| self.answer(flight.outcome.get()?, Slot::value).ok()?)
     }
 
     /// Ends in the caller's result, or else in its turn to run its init.
@@ -141,12 +165,12 @@ impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
             },
         };
         let flight = claim.flight.clone();
-        let asked = match self.source.lead(engine, claim, purpose) {
+        let (asked, task_end) = match self.source.lead(engine, claim, purpose) {
             Lead::Caller(claim) => return Continue(Landing::Claim(claim)),
-            Lead::Task(asked) => asked,
+            Lead::Task(asked, task_end) => (asked, task_end),
         };
         match asked.await {
-            Ok(relay) => Continue(Landing::Relay(relay, flight)),
+            Ok(relay) => Continue(Landing::Relay(relay, flight, task_end)),
             Err(_) => {
                 let found = self.result(flight.outcome.get());
                 found.or_else(|| old.cloned().map(Ok)).map_or_else(unstored, Break)
@@ -179,7 +203,7 @@ async fn run<K: Key, V: Value, F: Future>(
         Landing::Relay(..) => engine.clock.now(),
     };
     let counters = &engine.counters;
-    let step = Step::new(Chain::current(), engine.id(), [key].into(), [landing.flight()], false);
+    let step = Step::new(Chain::current(), engine.id(), [key].into(), [&**landing.flight()], false);
     counters.add(Counter::Loads, 1);
     scopeguard::defer_on_unwind!(counters.add(Counter::LoadErrors, 1););
     let result = step.run(pin!(async { init().await })).await;

@@ -29,16 +29,15 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
         } else {
             clock::span(settings.timeout)
         };
+        let (mut since, mut has_deferred) = (self.flight.started, false);
         let stand_in = loop {
             let (flight, now) = (&self.flight, engine.clock.now());
-            let led_since = flight.led_since();
-            let overdue_at = clock::after(led_since, limit);
+            since = if self.heir.is_some() { flight.led_since() } else { since };
+            let overdue_at = clock::after(since, limit);
             let awaits_stale = self.has_stale && slow_at.max(now) < overdue_at;
-            let span = match awaits_stale {
-                true => slow_at.saturating_sub(now),
-                // The thread that it waits for may not share its clock, if that is paused.
-                false if self.blocks || overdue_at == NEVER => limit,
-                false => overdue_at.saturating_sub(now),
+            let span = match if awaits_stale { slow_at } else { overdue_at } {
+                NEVER => NEVER,
+                alarm => alarm.saturating_sub(now),
             };
             let has_passed = !self.is_woken_within(span).await;
             if flight.outcome.initialized() {
@@ -47,7 +46,15 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
 
             let mut writer = engine.write(hash);
             let (now, state) = (writer.now, writer.state_of(hash, flight));
-            let is_overdue = has_passed && !awaits_stale && flight.led_since() == led_since;
+            let mut is_overdue = has_passed && !awaits_stale;
+            // An heir has taken over meanwhile. Other waiters allow for that only once, since no
+            // vacancy comes to them.
+            if is_overdue
+                && flight.led_since() != since
+                && (self.heir.is_some() || !has_deferred && flight.succession().has_overtaken())
+            {
+                (since, has_deferred, is_overdue) = (flight.led_since(), true, false);
+            }
             if is_overdue || self.heir.is_some() && flight.succession().is_vacant() {
                 if let Some(mut claim) = self.heir.take_if(|_| state.is_some()) {
                     claim.is_heir = false;
@@ -73,7 +80,7 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
     async fn is_woken_within(&self, span: Tick) -> bool {
         // Not Tokio's `select!`, which would hold up a sync caller whose task has no budget left.
         let woken = || async {
-            let vacancy = self.heir.as_ref().map(|_| self.flight.succession().vacancy.notified());
+            let vacancy = self.heir.as_ref().map(|_| self.flight.succession().vacancy());
             let vacancy = vacancy.map_or(pending().left_future(), FutureExt::right_future);
             select(pin!(self.flight.outcome.wait()), pin!(vacancy)).await;
         };

@@ -36,10 +36,10 @@ impl<K: Key + Serde, V: Value, E: 'static> Source for SharedInit<'_, K, V, E> {
 
 impl<K: Key + Serde, V: Value + Serde, E: 'static> InitSource<K, V> for SharedInit<'_, K, V, E> {
     fn lead(&self, engine: &Engine<K, V>, claim: Claim<K, V>, purpose: Purpose) -> Lead<K, V> {
-        let (ask, asked) = oneshot::channel();
+        let ((ask, asked), (_alive, task_end)) = (oneshot::channel(), oneshot::channel());
         if let Some(job) = Job::new(engine, vec![claim], purpose) {
-            Fetch::start(self.0, job, Some(Fallback::Init(Mutex::new(Some(ask)))));
+            Fetch::start(self.0, job, Some(Fallback::Init { ask: Mutex::new(Some(ask)), _alive }));
         }
-        Lead::Task(asked)
+        Lead::Task(asked, task_end)
     }
 }

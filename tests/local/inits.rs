@@ -127,6 +127,54 @@ async fn an_init_that_is_overtaken_still_answers_if_it_ends_first() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_late_error_gives_way_to_the_init_that_overtook_it() {
+    for (stale, late) in [(secs(0), Err(Arc::new(0))), (HOUR, Ok(9))] {
+        let table = Numbers::builder().load_timeout(ms(70)).stale_if_error(stale).build();
+        table.set_with(1, 9, ms(1)).await;
+        sleep(ms(1)).await;
+        let quickly =
+            |n| table.get_or_try_init(&1, move || sleep(ms(50)).map(move |()| Ok::<_, u8>(n)));
+        let (first, second, third) =
+            join!(biased; table.get_or_try_init(&1, || slowly(Err(0_u8))), quickly(7), quickly(7));
+        assert_eq!((first, second, third, table.sync().get(&1)), (late, Ok(7), Ok(7), Some(7)));
+    }
+    let table = Numbers::builder().load_timeout(ms(70)).build();
+    join_all((0..20).map(|n| table.get_or_try_init(&1, move || slowly(Err(n))))).await;
+    assert_eq!(table.stats().loads, 3, "a source that always fails slowly is not tried by all");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loader_takes_over_in_time_although_inits_keep_taking_over_from_each_other() {
+    let table = Table::builder().load_timeout(secs(1)).loader(Source::default()).build();
+    let stall =
+        |nth: u64| sleep(ms(200 * nth)).then(|()| timeout(ms(500), table.get_or_init(&1, pending)));
+    let get = sleep(ms(1)).then(|()| timeout(ms(1_100), table.get(&1)));
+    assert_eq!(join!(join_all((0..20).map(stall)), get).1.unwrap().unwrap(), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loader_does_not_take_over_beside_an_init_that_just_has() {
+    let table = Table::builder().load_timeout(secs(1)).loader(Source::default()).build();
+    let mut stalled = Box::pin(table.get_or_init(&1, pending));
+    assert!(poll!(&mut stalled).is_pending());
+    let (own, got) = join!(biased; table.get_or_init(&1, || slowly(7)), table.get(&1));
+    assert_eq!((own, got.unwrap()), (7, Some(7)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_nobody_polls_does_not_hold_up_a_takeover() {
+    for has_waited in [false, true] {
+        let table = Numbers::new();
+        let [mut runner, mut parked] = [(); 2].map(|()| Box::pin(table.get_or_init(&1, pending)));
+        let mut third = Box::pin(table.get_or_init(&1, || ready(7)));
+        assert!(poll!(&mut runner).is_pending() && poll!(&mut parked).is_pending());
+        assert!(!has_waited || poll!(&mut third).is_pending());
+        drop(runner);
+        assert_eq!(third.now_or_never(), Some(7));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_takeover_wakes_one_waiter() {
     let (table, polls) = (Numbers::new(), Arc::new(AtomicUsize::new(0)));
     let callers = (1..=200).map(|nth| {
@@ -137,7 +185,7 @@ async fn a_takeover_wakes_one_waiter() {
         }))
     });
     assert!(join_all(callers).await.into_iter().all(|ended| ended.unwrap().is_err()));
-    assert!(polls.load(SeqCst) <= 3 * 200, "{polls:?} polls");
+    assert!(polls.load(SeqCst) <= 5 * 200, "{polls:?} polls");
     assert_eq!(table.get_or_init(&1, || ready(7)).now_or_never(), Some(7));
 }
 

@@ -75,6 +75,18 @@ fn a_thread_takes_over_from_a_panic_or_a_stall() {
     }
 }
 
+#[test]
+fn a_thread_does_not_wait_for_an_init_that_is_overdue_already() {
+    let table = Numbers::builder().load_timeout(secs(1)).build();
+    let stalled = || {
+        thread::sleep(secs(1));
+        let (own, (done, is_done)) = (table.clone(), channel());
+        thread::spawn(move || done.send(own.sync().get_or_init(&1, || 2)));
+        is_done.recv_timeout(ms(900)).unwrap() + 10
+    };
+    assert_eq!((table.sync().get_or_init(&1, stalled), table.sync().get(&1)), (12, Some(2)));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_sync_init_never_waits_for_an_async_load_on_its_thread() {
     let table = Table::builder().load_timeout(HOUR).loader(Source::default()).build();
