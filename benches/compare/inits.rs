@@ -8,12 +8,14 @@ use foldhash::fast::RandomState;
 use crate::caches::{Cache, Moka, TTL, moka, ours};
 use crate::loading::time_reads;
 use crate::rounds::{Entrant, compare};
-use crate::speed::{KEYS, ROOM, ROUNDS};
+use crate::speed::{KEYS, ROOM};
 use crate::workload::{Work, Workload};
 
 type Ours = Table<u64, u64>;
 type SyncMoka = moka::sync::Cache<u64, u64, RandomState>;
 
+/// More than usual, since the differences are small.
+const ROUNDS: usize = 45;
 const MISSES: u64 = 50_000;
 
 macro_rules! reads {
