@@ -29,7 +29,7 @@ thread_local!(static CURRENT: RefCell<ManuallyDrop<Current>> = const {
 type TableId = usize;
 
 #[derive(Clone, Default)]
-pub(super) struct Chain(Option<Arc<Step>>);
+pub(crate) struct Chain(Option<Arc<Step>>);
 
 /// One load. `Of` is its `Keys`, of whatever type.
 pub(super) struct Step<Of: ?Sized = dyn Any + Send + Sync> {
@@ -119,7 +119,7 @@ impl Chain {
         self.running().next().is_some()
     }
 
-    pub(super) fn holds_up_a_batch(&self) -> bool {
+    pub(crate) fn holds_up_a_batch(&self) -> bool {
         self.running().any(|step| step.holds_up_a_batch.load(Acquire))
     }
 

@@ -133,12 +133,9 @@ impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
 
     /// A value for a leader that failed. Its flight may have gone on under another.
     fn stand_in(&self, hash: KeyHash, flight: &Arc<Flight<V>>) -> Option<V> {
-        let stale = self
-            .engine
-            .write(hash)
-            .state_of(hash, flight)
-            .and_then(KeyState::stale)
-            .map(Slot::value);
+        let mut writer = self.engine.write(hash);
+        let stale = writer.state_of(hash, flight).and_then(KeyState::stale).map(Slot::value);
+        drop(writer);
         let stale = stale.inspect(|_| _ = self.engine.counters.add(Counter::StaleServed, 1));
         stale.or_else(|| self.answer(flight.outcome.get()?, Slot::value).ok()?)
     }

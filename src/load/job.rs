@@ -32,7 +32,7 @@ pub(crate) struct Job<K: Key, V: Value> {
     pub(super) runtime: Handle,
     /// It points nowhere if no load of the table waits, or this one is nested and has its parent's turn.
     pub(super) queue: Weak<LoadQueue>,
-    pub(super) chain: Chain,
+    pub(crate) chain: Chain,
     span: Span,
     pub(super) started: Instant,
     pub(crate) timeout: Duration,
@@ -83,16 +83,6 @@ impl<K: Key, V: Value> Job<K, V> {
             Ok(result) => result.map_err(Error::from_panic),
             Err(_) => Err(Error::timed_out(self.timeout)),
         })
-    }
-
-    /// Whether a merged batch waits for the claim at `position`.
-    #[cfg(feature = "shared")]
-    pub(crate) fn holds_up_a_batch(&self, position: usize) -> bool {
-        let is_marked = self.claims[position]
-            .flight
-            .holds_up_a_batch
-            .load(std::sync::atomic::Ordering::Acquire);
-        is_marked || self.chain.holds_up_a_batch()
     }
 
     pub(crate) fn time_left(&self) -> Duration {
