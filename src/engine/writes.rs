@@ -53,7 +53,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     ) -> bool {
         let (hash, weight) = (self.hash(&key), self.weigh(&key, &value));
         let mut new;
-        let mut writer = self.write_with_room(hash, weight);
+        let mut writer = self.write_at(hash, self.make_room(Some(weight)));
         if !is_allowed(&mut writer, &key) {
             return false;
         }

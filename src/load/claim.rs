@@ -113,13 +113,24 @@ impl<K: Key, V: Value> Claim<K, V> {
 
     /// Stores the answer unless a write has revoked the claim, and wakes the callers.
     pub(crate) fn land(&self, answer: Answer<V>, freshness: Option<Freshness>) {
-        let Some(engine) = self.unanswered() else { return };
+        if let Some(engine) = self.unanswered() {
+            self.land_in(&engine, answer, freshness);
+        }
+    }
+
+    /// For a caller that has the engine at hand: threads contend for its reference count.
+    pub(super) fn land_in(
+        &self,
+        engine: &Engine<K, V>,
+        answer: Answer<V>,
+        freshness: Option<Freshness>,
+    ) {
         let until = freshness.map_or(NEVER, |freshness| freshness.until);
         let store = |answer| {
             catch_unwind(AssertUnwindSafe(|| match answer {
-                Ok(Some(value)) => Ok(Some(self.store(&engine, value, freshness))),
-                Ok(None) => self.store_absence(&engine, Ok(()), until),
-                Err(error) => self.store_absence(&engine, Err(error), until),
+                Ok(Some(value)) => Ok(Some(self.store(engine, value, freshness))),
+                Ok(None) => self.store_absence(engine, Ok(()), until),
+                Err(error) => self.store_absence(engine, Err(error), until),
             }))
         };
         let stored = store(answer).or_else(|panic| {
@@ -137,7 +148,7 @@ impl<K: Key, V: Value> Claim<K, V> {
         if let Some(engine) = self.unanswered() {
             engine.counters.add(Counter::LoadErrors, 1);
             if !self.flight.succession.get().is_some_and(|rest| rest.drops_error()) {
-                self.land(Err(error), None);
+                self.land_in(&engine, Err(error), None);
             }
         }
     }
@@ -176,7 +187,7 @@ impl<K: Key, V: Value> Claim<K, V> {
         };
         let weight = engine.weigh(&key, &value);
         let mut new;
-        let mut writer = engine.write_with_room(hash, weight);
+        let mut writer = engine.write_at(hash, engine.make_room(Some(weight)));
         let (born, state) = (writer.now.saturating_sub(age), writer.state_of(hash, &self.flight));
         let Some(is_computing) = state.map(|state| state.is_computing) else {
             self.end(&mut writer);

@@ -61,9 +61,9 @@ impl<K: Key, V: Value> Landing<K, V> {
         }
     }
 
-    async fn send(self, answer: Result<V, Error>) {
+    async fn send(self, engine: &Engine<K, V>, answer: Result<V, Error>) {
         match (self, answer) {
-            (Self::Claim(claim), Ok(value)) => claim.land(Ok(Some(value)), None),
+            (Self::Claim(claim), Ok(value)) => claim.land_in(engine, Ok(Some(value)), None),
             (Self::Claim(claim), Err(error)) => claim.fail(error),
             (Self::Relay(relay, _, task_end), answer) => {
                 _ = relay.unbounded_send((0, answer.map(Some)));
@@ -119,13 +119,13 @@ impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
         let (engine, hash) = (self.engine, self.engine.hash(&key));
         let error = match run(engine, key, &landing, init).await.map_err(Arc::new) {
             Ok(value) => {
-                landing.send(Ok(value.clone())).await;
+                landing.send(engine, Ok(value.clone())).await;
                 return Ok(value);
             }
             Err(error) => error,
         };
         let flight = landing.flight().clone();
-        landing.send(Err(Error::from_init(error.clone()))).await;
+        landing.send(engine, Err(Error::from_init(error.clone()))).await;
         let fallback = old.or_else(|| self.stand_in(hash, &flight)).ok_or(error)?;
         tracing::warn!(table = &*engine.name, "an init failed; another value answered");
         Ok(fallback)
@@ -204,7 +204,7 @@ async fn run<K: Key, V: Value, F: Future>(
     counters.add(Counter::Loads, 1);
     scopeguard::defer_on_unwind!(counters.add(Counter::LoadErrors, 1););
     let result = step.run(pin!(async { init().await })).await;
-    counters.add(Counter::LoadMicros, engine.clock.now().saturating_sub(started));
+    counters.add(Counter::LoadMicros, engine.clock.recent().saturating_sub(started));
     result
 }
 

@@ -45,7 +45,7 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
         let is_cycle = chain.is_loading(engine.id(), &key);
         let mut goes_alone = chain.has_merged(engine.id(), &key);
         loop {
-            let mut writer = engine.write(hash);
+            let mut writer = engine.write_at(hash, engine.clock.recent());
             if let Some((_, slot)) = writer.live(hash, &key) {
                 return known(Ok(Some(slot.clone())));
             }

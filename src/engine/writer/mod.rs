@@ -96,11 +96,11 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.write_shard(self.shard_of(hash))
     }
 
-    /// A writer for an entry of this weight. Only an entry that is there needs the exact time.
+    /// A writer that goes by a `recent` time, unless there is an entry that may just have expired.
     #[inline]
-    pub(crate) fn write_with_room(&self, hash: KeyHash, weight: u64) -> Writer<'_, K, V> {
+    pub(crate) fn write_at(&self, hash: KeyHash, recent: Tick) -> Writer<'_, K, V> {
         let shard = self.shard_of(hash);
-        let (entries, recent) = self.lock(shard, Some(self.make_room(Some(weight))));
+        let (entries, recent) = self.lock(shard, Some(recent));
         let is_there = entries.get(hash.wide(), |(_, slot)| slot.get().hash == hash).is_some();
         self.writer(shard, (entries, if is_there { self.clock.now() } else { recent }))
     }
