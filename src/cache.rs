@@ -45,9 +45,20 @@ impl Named {
     }
 
     fn mismatch<Asked>(&self, name: &str) -> Error {
-        let (held, asked) = (self.type_name, type_name::<Asked>());
+        let [held, asked] = [self.type_name, type_name::<Asked>()].map(without_our_paths);
         Error::new(ErrorKind::TypeMismatch, format!("table `{name}` is a {held}, not a {asked}"))
     }
+}
+
+/// This crate's modules are private, so their names would only mislead.
+fn without_our_paths(type_name: &str) -> String {
+    let parts = type_name.split_inclusive(['<', ' ', '(', '[']);
+    parts
+        .filter_map(|part| match part.starts_with("ebbcache::") {
+            true => part.rsplit("::").next(),
+            false => Some(part),
+        })
+        .collect()
 }
 
 impl Cache {

@@ -60,7 +60,7 @@ pub enum ErrorKind {
     Config,
     /// The shared store is unreachable, too slow, or refused the call.
     Store,
-    /// A key or a value could not be serialized.
+    /// A key or a value could not be serialized, or a value would not read back.
     Codec,
     /// A key or a value is past the shared store's limit.
     TooLarge,
@@ -151,8 +151,10 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {
+    /// Only a loader's error, which callers look for. Any other cause is already in the message.
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.cause.as_deref().map(|cause| cause as _)
+        let cause = self.0.cause.as_deref().filter(|_| self.0.kind == ErrorKind::Loader);
+        cause.map(|cause| cause as _)
     }
 }
 

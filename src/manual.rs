@@ -8,3 +8,4 @@
 #![doc = include_str!("../docs/moving.md")]
 #![doc = include_str!("../docs/testing.md")]
 #![cfg_attr(feature = "shared", doc = include_str!("../docs/sharing.md"))]
+#![cfg_attr(feature = "shared", doc = include_str!("../docs/providers.md"))]

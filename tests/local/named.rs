@@ -33,6 +33,7 @@ fn wrong_types_and_lost_settings_are_errors() {
     let error = cache.find::<u8, String>("ids").unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TypeMismatch);
     assert!(["`ids`", "u16", "String"].iter().all(|part| error.to_string().contains(part)));
+    assert!(!error.to_string().contains("ebbcache::"), "{error}");
     let error = cache.table_with::<u8, u16, _>("ids", |builder| builder.build()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Config);
 }

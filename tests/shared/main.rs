@@ -2,6 +2,8 @@
 
 mod conformance;
 #[cfg(all(feature = "redis", feature = "postgres"))]
+mod deployed;
+#[cfg(all(feature = "redis", feature = "postgres"))]
 mod faults;
 mod fleet;
 mod late_answers;
@@ -17,8 +19,7 @@ mod servers {
     pub mod postgres;
     pub mod process;
     pub mod redis;
+    pub mod sentinel;
 }
 #[cfg(all(feature = "redis", feature = "postgres"))]
 mod stored_format;
-#[cfg(all(feature = "redis", feature = "postgres"))]
-mod tls;

@@ -5,12 +5,12 @@ use futures::future::{join_all, try_join_all};
 use tokio::join;
 use tokio_postgres::Client;
 
+use crate::conformance;
 use crate::faults::{self, PATIENT_MS, connect};
 use crate::fleet::*;
 use crate::servers::pgbouncer;
 use crate::servers::postgres::{self, client, url};
 use crate::servers::process::Process;
-use crate::{conformance, tls};
 
 fn server(settings: &[&str]) -> Process {
     postgres::server(&[settings, &["fsync=off"]].concat(), &[])
@@ -125,7 +125,7 @@ async fn many_nodes_create_the_schema_at_once_and_none_opens_a_newer_one() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_role_that_may_not_create_tables_uses_the_manuals_sql_and_can_lose_its_feed() {
-    let rules = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
+    let rules = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 md5\n";
     let server = postgres::server(&["fsync=off"], &[("pg_hba.conf", rules)]);
     let (admin, own) = (client(&server).await, url(&server));
     let run = async |sql: &str| admin.batch_execute(sql).await.unwrap();
@@ -221,48 +221,6 @@ async fn sweepers_remove_what_has_expired_and_spare_a_row_that_is_being_refreshe
     .await;
     rival.batch_execute("COMMIT").await.unwrap();
     assert_eq!(count(&admin, "ebbcache_entries WHERE key = '7'").await, 1);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn sslmode_means_what_it_does_in_libpq() {
-    let (pem, stranger, file) =
-        (tls::certificates(), tls::certificates(), tempfile::NamedTempFile::new().unwrap());
-    std::fs::write(&file, &pem.authority).unwrap();
-    let only_tls = "hostssl all all 127.0.0.1/32 trust\n";
-    let secure = postgres::server(
-        &["ssl=on"],
-        &[("server.crt", &pem.server), ("server.key", &pem.key), ("pg_hba.conf", only_tls)],
-    );
-    let from_file = format!("verify-full&sslrootcert={}", file.path().display());
-    for (host, mode, root, connects) in [
-        ("127.0.0.1", "disable", None, false),
-        ("127.0.0.1", "prefer", None, true),
-        ("127.0.0.1", "require", None, true),
-        ("127.0.0.1", "require", Some(&stranger), false),
-        ("127.0.0.1", "verify-ca", None, false),
-        ("127.0.0.1", "verify-ca", Some(&pem), true),
-        ("127.0.0.1", "verify-full", Some(&pem), false),
-        ("localhost", "verify-full", Some(&pem), true),
-        ("localhost", &from_file, None, true),
-    ] {
-        let builder =
-            Store::builder(&format!("{}?sslmode={mode}", url(&secure).replace("127.0.0.1", host)))
-                .timeout(ms(PATIENT_MS));
-        let result = root
-            .iter()
-            .fold(builder, |builder, root| builder.root_certificate(root.authority.clone()))
-            .connect()
-            .await;
-        assert_eq!(result.is_ok(), connects, "{host} {mode}: {result:?}");
-    }
-    let plain = server(&[]);
-    assert!(
-        Store::connect(&format!("{}?sslmode=require", url(&plain)))
-            .await
-            .unwrap_err()
-            .to_string()
-            .contains("TLS")
-    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

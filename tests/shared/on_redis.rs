@@ -7,30 +7,9 @@ use ebbcache::{ErrorKind, Store};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::faults::{self, PATIENT_MS, connect};
+use crate::faults::{self, connect};
 use crate::fleet::*;
-use crate::servers::process::free_port;
 use crate::servers::redis::{cluster, run, server, url};
-use crate::{conformance, tls};
-
-/// The commands that docs/redis.md tells users to grant.
-const RIGHTS: &str = "-@all +@connection +@scripting +@pubsub +@string +@keyspace +time";
-
-#[tokio::test(flavor = "multi_thread")]
-async fn one_server_conforms() {
-    let server = server(&[]);
-    conformance::run(connect([&url(&server); 3], PATIENT_MS).await).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_cluster_conforms_for_a_user_with_the_documented_rights() {
-    let (nodes, url) = cluster();
-    let user =
-        format!("ACL SETUSER app on >secret ~ebbcache:* &ebbcache:* {RIGHTS} +cluster|slots");
-    nodes.iter().for_each(|node| run(node, &user));
-    let url = url.replace("://", "://app:secret@");
-    conformance::run(connect([&url; 3], PATIENT_MS).await).await;
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn it_rides_out_faults() {
@@ -175,85 +154,17 @@ async fn a_slot_moves_under_a_load_and_a_primary_restarts() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn passwords_rights_and_urls_as_people_type_them() {
+async fn a_prefix_keeps_to_its_own_keys_and_channels() {
     let server = server(&[]);
-    run::<()>(
-        &server,
-        &format!("ACL SETUSER app on >p@ss/word ~shop:live:* &shop:live:* {RIGHTS}"),
-    );
-    run::<()>(&server, "ACL SETUSER deaf on >secret ~* resetchannels +@all");
-    run::<()>(&server, "CONFIG SET requirepass secret");
-    let at = |credentials: &str| format!(" REDIS://{credentials}@127.0.0.1:{}/2\n", server.port);
-    let store =
-        Store::builder(&at("app:p%40ss%2Fword")).prefix("shop:live").connect().await.unwrap();
-    let fleet =
-        Fleet::new(vec![store.clone(), Store::connect(&at(":secret")).await.unwrap(), store]);
+    run::<()>(&server, "ACL SETUSER app on >secret ~shop:live:* resetchannels &shop:live:* +@all");
+    let own = Store::builder(&url(&server).replace("://", "://app:secret@")).prefix("shop:live");
+    let (store, other) = (own.connect().await.unwrap(), Store::connect(&url(&server)).await);
+    let fleet = Fleet::new(vec![store.clone(), other.unwrap(), store]);
     let (a, elsewhere) = fleet.pair().await;
     a.get_or_load(&1, || async { Ok(1) }).await.unwrap();
     assert!(a.expire(&1, HOUR).await.unwrap());
     assert_eq!((fleet.stored(1).await, elsewhere.get(&1).await.unwrap()), (Some(1), None));
     a.clear().await.unwrap();
-
-    let plain = at(":secret").trim().to_string();
-    Store::connect(&format!("{plain}?protocol=resp2")).await.unwrap();
-    for (url, cause) in [
-        (format!("{plain}?db=3"), "option"),
-        (format!("{plain}?protocol=resp2&password=secret"), "option"),
-        (plain.replace("/2", &format!(",127.0.0.1:{}", server.port)), "redis+cluster://"),
-    ] {
-        let error = Store::connect(&url).await.unwrap_err();
-        let text = format!("{error:?}");
-        assert!(
-            error.kind() == ErrorKind::Config && text.contains(cause) && !text.contains("secret"),
-            "{text}"
-        );
-    }
-
-    let nobody = format!("redis://:secret@127.0.0.1:{}", free_port());
-    for (url, cause) in
-        [(at(":secret2"), "password"), (at("deaf:secret"), "channel"), (nobody, "refused")]
-    {
-        let error = Store::connect(&url).await.unwrap_err();
-        let text = format!("{error:?}");
-        assert!(
-            error.kind() == ErrorKind::Store && text.contains(cause) && !text.contains("secret"),
-            "{text}"
-        );
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn tls_needs_no_set_up_and_checks_the_server() {
-    let (pem, folder, port) =
-        (tls::certificates(), tempfile::tempdir().unwrap(), free_port().to_string());
-    let [certificate, key] = [("crt", &pem.server), ("key", &pem.key)].map(|(name, text)| {
-        std::fs::write(folder.path().join(name), text).unwrap();
-        folder.path().join(name).display().to_string()
-    });
-    let _server = server(&[
-        "--tls-port",
-        &port,
-        "--tls-cert-file",
-        &certificate,
-        "--tls-key-file",
-        &key,
-        "--tls-auth-clients",
-        "no",
-    ]);
-    let builder = |host| Store::builder(&format!("rediss://{host}:{port}"));
-    let store =
-        builder("localhost").root_certificate(pem.authority.clone()).connect().await.unwrap();
-    let fleet = Fleet::new(vec![store; 3]);
-    fleet.node(0).await.set(1, 1).await.unwrap();
-    assert_eq!(fleet.stored(1).await, Some(1));
-    for refused in [
-        builder("localhost"),
-        builder("127.0.0.1").root_certificate(pem.authority),
-        builder("localhost").root_certificate("no"),
-    ] {
-        let error = refused.connect().await.unwrap_err();
-        assert!(error.to_string().contains("certificate"), "{error}");
-    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -14,6 +14,7 @@ mod servers {
     pub mod process;
     pub mod proxy;
     pub mod redis;
+    pub mod sentinel;
     pub mod site;
 }
 mod torture;

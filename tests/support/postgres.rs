@@ -18,8 +18,10 @@ pub fn unprivileged(program: &str, folder: &Path) -> Command {
     command
 }
 
+/// `EBBCACHE_POSTGRES_BIN` names the folder of another version's programs.
 pub fn program(name: &str) -> String {
-    format!("{}/{name}", output(Command::new("pg_config").arg("--bindir")))
+    let installed = |_| output(Command::new("pg_config").arg("--bindir"));
+    format!("{}/{name}", std::env::var("EBBCACHE_POSTGRES_BIN").unwrap_or_else(installed))
 }
 
 /// `files` go in its data folder, and `settings` are `name=value`.
@@ -51,7 +53,7 @@ pub fn server(settings: &[&str], files: &[(&str, &str)]) -> Process {
 /// Runs the server on the `data` in `folder`.
 pub fn serve(folder: &Path, port: u16, settings: &[&str]) -> Command {
     let mut command = unprivileged(&program("postgres"), folder);
-    command.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &port.to_string()]);
+    command.args(["-D", "data", "-h", "127.0.0.1", "-k", ".", "-p", &port.to_string()]);
     command.args(settings.iter().flat_map(|setting| ["-c", setting]));
     command
 }

@@ -10,13 +10,14 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 /// Its port is below the range that the system gives to outgoing connections, so it stays free
-/// while its server is down.
+/// while its server is down. So is the one 10,000 higher, which a cluster's bus takes.
 pub fn listener() -> TcpListener {
     static TAKEN: AtomicU16 = AtomicU16::new(0);
-    let first = (std::process::id() % 100) as u16 * 200;
+    let first = (std::process::id() % 50) as u16 * 200;
+    let bind = |port| TcpListener::bind(("127.0.0.1", port)).ok();
     let mut ports =
-        std::iter::repeat_with(|| 12_000 + (first + TAKEN.fetch_add(1, SeqCst)) % 20_000);
-    ports.find_map(|port| TcpListener::bind(("127.0.0.1", port)).ok()).unwrap()
+        std::iter::repeat_with(|| 12_000 + (first + TAKEN.fetch_add(1, SeqCst)) % 10_000);
+    ports.find_map(|port| bind(port + 10_000).and(bind(port))).unwrap()
 }
 
 /// For another process. A child that is just starting may hold it for a moment longer.

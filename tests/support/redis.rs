@@ -1,22 +1,23 @@
 //! Private Redis servers. `EBBCACHE_REDIS_SERVER` names another program, such as `valkey-server`.
 
+use std::ops::Range;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use super::process::{Process, free_port, wait_for};
+use super::process::{Process, wait_for};
+
+pub fn command(folder: &Path) -> Command {
+    let program = std::env::var("EBBCACHE_REDIS_SERVER").unwrap_or("redis-server".into());
+    let mut command = Command::new(program);
+    command.current_dir(folder);
+    command
+}
 
 pub fn server(arguments: &[&str]) -> Process {
     Process::start("KILL", |folder, port| {
-        let mut command =
-            Command::new(std::env::var("EBBCACHE_REDIS_SERVER").unwrap_or("redis-server".into()));
-        command.current_dir(folder).args([
-            "--bind",
-            "127.0.0.1",
-            "--save",
-            "",
-            "--port",
-            &port.to_string(),
-        ]);
+        let mut command = command(folder);
+        command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
         command.args(arguments);
         command
     })
@@ -47,20 +48,18 @@ pub fn cluster() -> (Vec<Process>, String) {
 
 /// A server for each list of arguments. The first three share the slots.
 pub fn cluster_of(arguments: &[Vec<&str>]) -> Vec<Process> {
-    let buses = Vec::from_iter(arguments.iter().map(|_| free_port().to_string()));
-    let start = |(own, bus): (&Vec<&str>, &String)| {
-        let common = ["--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1"];
-        server(&[&common[..], &["--cluster-port", bus], own].concat())
-    };
-    let nodes: Vec<_> = arguments.iter().zip(&buses).map(start).collect();
+    let common = ["--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1"];
+    let nodes = Vec::from_iter(arguments.iter().map(|own| server(&[&common[..], own].concat())));
+    let first: String = run(&nodes[0], "CLUSTER NODES");
+    let bus = first.split(['@', ',', ' ']).nth(2).unwrap();
     for (node, epoch) in nodes.iter().zip(1..) {
         run::<()>(node, &format!("CLUSTER SET-CONFIG-EPOCH {epoch}"));
     }
-    for (node, slots) in nodes.iter().zip(["0 5000", "5001 11000", "11001 16383"]) {
-        run::<()>(node, &format!("CLUSTER ADDSLOTSRANGE {slots}"));
+    for (node, slots) in nodes.iter().zip([0..5_001, 5_001..11_001, 11_001..16_384]) {
+        add_slots(node, slots);
     }
     for node in &nodes {
-        run::<()>(node, &format!("CLUSTER MEET 127.0.0.1 {} {}", nodes[0].port, buses[0]));
+        run::<()>(node, &format!("CLUSTER MEET 127.0.0.1 {} {bus}", nodes[0].port));
     }
     wait_for("the cluster", || {
         nodes.iter().all(|node| run::<String>(node, "CLUSTER INFO").contains("cluster_state:ok"))
@@ -70,6 +69,11 @@ pub fn cluster_of(arguments: &[Vec<&str>]) -> Vec<Process> {
         nodes.iter().all(|from| nodes.iter().all(|to| carries_messages(from, to)))
     });
     nodes
+}
+
+pub fn add_slots(node: &Process, slots: Range<u16>) {
+    let mut add = redis::cmd("CLUSTER");
+    add.arg("ADDSLOTS").arg(Vec::from_iter(slots)).exec(&mut connection(node)).unwrap();
 }
 
 fn carries_messages(from: &Process, to: &Process) -> bool {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::{ESCAPED_IN_PREFIX, Store, address, escape};
-use crate::{Error, ErrorKind};
+use super::credentials::CredentialSource;
+use super::{Credentials, ESCAPED_IN_PREFIX, Store, address, escape};
+use crate::{BoxError, Error, ErrorKind};
 
 /// Takes the outcome of the first attempt to connect.
 pub(super) type FirstAttempt = oneshot::Sender<Result<(), Error>>;
@@ -31,6 +32,17 @@ pub struct StoreBuilder {
     pub(super) timeout: Duration,
     pub(super) pool_size: usize,
     pub(super) root_certificate: Option<Vec<u8>>,
+    pub(super) client_certificate: Option<ClientCertificate>,
+    pub(super) credentials: Option<CredentialSource>,
+    pub(super) schema: Option<String>,
+}
+
+/// PEM text.
+#[derive(Clone)]
+#[cfg_attr(not(any(feature = "redis", feature = "postgres")), expect(dead_code))]
+pub(super) struct ClientCertificate {
+    pub(super) chain: Vec<u8>,
+    pub(super) key: Vec<u8>,
 }
 
 impl StoreBuilder {
@@ -60,6 +72,65 @@ impl StoreBuilder {
     /// [`StoreBuilder`] has an example.
     pub fn root_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.root_certificate = Some(pem.into());
+        self
+    }
+
+    /// The certificate that this node shows to the server, and its unencrypted key, as PEM text.
+    /// Any intermediate certificates follow the node's own.
+    ///
+    /// ```
+    /// # #[cfg(feature = "redis")]
+    /// # tokio_test::block_on(async {
+    /// let builder = ebbcache::Store::builder("rediss://localhost");
+    /// let error = builder.client_certificate("not PEM", "nor this").connect().await.unwrap_err();
+    /// assert_eq!(error.kind(), ebbcache::ErrorKind::Config);
+    /// # });
+    /// ```
+    pub fn client_certificate(
+        mut self,
+        chain_pem: impl Into<Vec<u8>>,
+        key_pem: impl Into<Vec<u8>>,
+    ) -> Self {
+        let (chain, key) = (chain_pem.into(), key_pem.into());
+        self.client_certificate = Some(ClientCertificate { chain, key });
+        self
+    }
+
+    /// Asks `ask` for the login of each new connection, in place of the URL's. It suits passwords
+    /// that rotate and tokens that expire. Several calls may run at once, so cache a costly answer.
+    ///
+    /// An error or a panic counts as a refused login, and the store tries again. The wait for an
+    /// answer is part of the four timeouts that a connection may take.
+    ///
+    /// ```
+    /// # #[cfg(feature = "redis")]
+    /// # tokio_test::block_on(async {
+    /// use ebbcache::{Credentials, Store};
+    /// let builder = Store::builder("redis://localhost").credentials(|| async {
+    ///     let password = tokio::fs::read_to_string("/run/secrets/no-such-file").await?;
+    ///     Ok(Credentials::new("app", password.trim()))
+    /// });
+    /// assert!(builder.connect().await.unwrap_err().to_string().contains("gave no login"));
+    /// # });
+    /// ```
+    pub fn credentials<F>(mut self, ask: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, BoxError>> + Send + 'static,
+    {
+        self.credentials = Some(CredentialSource::new(ask));
+        self
+    }
+
+    /// The SQL schema that holds the store's tables, in place of the URL's `schema` or the role's
+    /// search path. The name is 1 to 63 bytes, and is taken exactly as given. A missing schema is
+    /// created. Redis has none.
+    ///
+    /// ```
+    /// let builder = ebbcache::Store::builder("postgres://localhost/shop").schema("cache");
+    /// assert!(format!("{builder:?}").contains("cache"));
+    /// ```
+    pub fn schema(mut self, name: impl Into<String>) -> Self {
+        self.schema = Some(name.into());
         self
     }
 
@@ -122,6 +193,9 @@ impl fmt::Debug for StoreBuilder {
             .field("timeout", &self.timeout)
             .field("pool_size", &self.pool_size)
             .field("has_root_certificate", &self.root_certificate.is_some())
+            .field("has_client_certificate", &self.client_certificate.is_some())
+            .field("has_credentials", &self.credentials.is_some())
+            .field("schema", &self.schema)
             .finish_non_exhaustive()
     }
 }

@@ -7,13 +7,14 @@ use crate::servers::pair::{PERSISTENT, Pair, psql, redis_says, wait_until_in_ste
 use crate::servers::process::{Process, wait_for};
 use crate::servers::proxy::Proxy;
 use crate::servers::redis::{self, run};
+use crate::servers::sentinel;
 use crate::servers::site::Kind;
 
 pub const USUAL_LATENCY: Duration = Duration::from_millis(1);
 const SHARDS: usize = 3;
 
 pub struct Deployment {
-    /// One for each node, or in a cluster for each server.
+    /// One for each node of a pair. Otherwise one for each server, and then each Sentinel.
     pub proxies: Vec<Proxy>,
     servers: Servers,
 }
@@ -22,6 +23,11 @@ enum Servers {
     Pair(Box<Pair>),
     /// The primaries, and then their replicas.
     Cluster(Vec<Process>),
+    /// The primary comes first, in `servers` and among the proxies.
+    Watched {
+        servers: Vec<Process>,
+        sentinels: Vec<Process>,
+    },
 }
 
 impl Deployment {
@@ -46,11 +52,29 @@ impl Deployment {
         Self { proxies, servers: Servers::Cluster(servers) }
     }
 
+    pub fn watched() -> Self {
+        let mut proxies = Vec::from_iter((0..2).map(|_| Proxy::new(0, USUAL_LATENCY)));
+        let start = |proxy: &Proxy| {
+            let port = proxy.port.to_string();
+            let server =
+                redis::server(&[&PERSISTENT[..], &["--replica-announce-port", &port]].concat());
+            proxy.point_at(server.port);
+            server
+        };
+        let servers = Vec::from_iter(proxies.iter().map(start));
+        run::<()>(&servers[1], &format!("REPLICAOF 127.0.0.1 {}", proxies[0].port));
+        // Longer than any fault: a failover that nobody prepared may lose writes.
+        let sentinels = sentinel::three(&servers[0], proxies[0].port, 30_000);
+        proxies.extend(sentinels.iter().map(|it| Proxy::new(it.port, USUAL_LATENCY)));
+        Self { proxies, servers: Servers::Watched { servers, sentinels } }
+    }
+
     pub fn url(&self, node: usize) -> String {
         let [port, next] = [node, (node + 1) % self.proxies.len()].map(|it| self.proxies[it].port);
         match &self.servers {
             Servers::Pair(pair) => pair.kind.url(port),
             Servers::Cluster(_) => format!("redis+cluster://127.0.0.1:{port},127.0.0.1:{next}"),
+            Servers::Watched { .. } => sentinel::url(self.proxies[2..].iter().map(|it| it.port)),
         }
     }
 
@@ -63,12 +87,10 @@ impl Deployment {
                 pair.restart_primary();
             }
             Servers::Cluster(servers) => {
-                servers[choice % SHARDS].stop();
-                sleep(downtime);
-                servers[choice % SHARDS].restart();
-                wait_for("its data", || redis_says(&servers[choice % SHARDS], "\nloading:0"));
+                restart_redis(&mut servers[choice % SHARDS], downtime);
                 wait_until_whole(servers);
             }
+            Servers::Watched { servers, .. } => restart_redis(&mut servers[0], downtime),
         }
     }
 
@@ -98,6 +120,19 @@ impl Deployment {
                 wait_until_whole(servers);
                 sleep(lingering);
             }
+            Servers::Watched { servers, sentinels } => {
+                let (old, new, port) = (&servers[0], &servers[1], self.proxies[1].port);
+                wait_until_in_step(new);
+                run::<()>(old, "CLIENT PAUSE 60000 WRITE");
+                let end = offset(old);
+                wait_for("the last writes", || offset(new) >= end);
+                sentinel::fail_over(sentinels, port);
+                run::<()>(old, &format!("REPLICAOF 127.0.0.1 {port}"));
+                run::<()>(old, "CLIENT UNPAUSE");
+                servers.swap(0, 1);
+                self.proxies.swap(0, 1);
+                sleep(lingering);
+            }
         }
     }
 
@@ -110,14 +145,36 @@ impl Deployment {
             }
             Servers::Pair(pair) => redis_leases(&pair.primary),
             Servers::Cluster(servers) => servers[..SHARDS].iter().map(redis_leases).sum(),
+            Servers::Watched { servers, .. } => redis_leases(&servers[0]),
         }
     }
 
-    /// The nodes' connections. A cluster's replicas use the proxies too.
-    pub fn connections(&self) -> usize {
-        let replicas = if matches!(self.servers, Servers::Cluster(_)) { SHARDS } else { 0 };
-        self.proxies.iter().map(Proxy::open).sum::<usize>().saturating_sub(replicas)
+    /// The nodes' connections. Replicas use the proxies too, and so do Sentinels, which it stops
+    /// once no node is connected to them.
+    pub fn connections(&mut self) -> usize {
+        let open = |proxies: &[Proxy]| proxies.iter().map(Proxy::open).sum::<usize>();
+        let replicas = match &mut self.servers {
+            Servers::Pair(_) => 0,
+            Servers::Cluster(_) => SHARDS,
+            Servers::Watched { sentinels, .. } => {
+                sentinels.retain(|_| open(&self.proxies[2..]) > 0);
+                1
+            }
+        };
+        open(&self.proxies).saturating_sub(replicas)
     }
+}
+
+fn restart_redis(server: &mut Process, downtime: Duration) {
+    server.stop();
+    sleep(downtime);
+    server.restart();
+    wait_for("its data", || redis_says(server, "\nloading:0"));
+}
+
+/// How far a server has come in the stream of writes.
+fn offset(server: &Process) -> u64 {
+    run::<::redis::InfoDict>(server, "INFO").get("master_repl_offset").unwrap()
 }
 
 fn wait_until_whole(servers: &[Process]) {

@@ -66,6 +66,11 @@ fn redis_cluster() {
 }
 
 #[test]
+fn redis_with_three_sentinels() {
+    torture("Redis with Sentinels", Deployment::watched);
+}
+
+#[test]
 fn postgres_with_a_standby() {
     torture("PostgreSQL", || Deployment::pair(Kind::Postgres, NODES));
 }

@@ -1,16 +1,21 @@
 //! Finds or creates the tables. `docs/postgres.md` has the same SQL, for those who run it by hand.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Type;
 
+use super::fault::{describe, is_conflict};
 use crate::Error;
 use crate::shared::store::server::{Fault, Reply, Trouble};
 
 const VERSION: i64 = 1;
 /// Racing `CREATE TABLE IF NOT EXISTS` statements fail, each at most once for each table.
 const ATTEMPTS: usize = 20;
+/// PostgreSQL would cut a longer name short.
+const MAX_NAME_BYTES: usize = 63;
 
 const ENTRIES: &str = "CREATE TABLE IF NOT EXISTS ebbcache_entries (
     space TEXT NOT NULL,
@@ -39,15 +44,17 @@ const INDEXES: [&str; 2] = [
     "CREATE INDEX IF NOT EXISTS ebbcache_entries_expiry ON ebbcache_entries (expired_at)",
     "CREATE INDEX IF NOT EXISTS ebbcache_notices_expiry ON ebbcache_notices (expired_at)",
 ];
-const ROW_LEVEL_TTL: &str =
-    " WITH (ttl_expiration_expression = 'expired_at', ttl_job_cron = '*/5 * * * *')";
+/// The job's default of 100 deletes a second would fall behind the writes, which each add a notice.
+/// It should not run more often than `gc.ttlseconds`, which is 4 hours by default.
+const ROW_LEVEL_TTL: &str = " WITH (ttl_expiration_expression = 'expired_at', \
+    ttl_job_cron = '0 */4 * * *', ttl_delete_rate_limit = 10000)";
 const MARK: &str = "INSERT INTO ebbcache_schema VALUES (1) ON CONFLICT DO NOTHING";
 
 const MISSING_RIGHTS: &str = "
     SELECT needed || ' on ' || name
     FROM unnest(ARRAY['ebbcache_entries', 'ebbcache_notices', 'ebbcache_feeds']) AS tables (name),
          unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS rights (needed)
-    WHERE NOT has_table_privilege(name, needed)";
+    WHERE NOT has_table_privilege($1 || name, needed)";
 
 /// The version comes last, so a schema that has one is whole.
 fn statements(is_cockroach: bool) -> Vec<String> {
@@ -57,57 +64,104 @@ fn statements(is_cockroach: bool) -> Vec<String> {
     [ENTRIES, NOTICES].map(|table| format!("{table}{with}")).into_iter().chain(rest).collect()
 }
 
-/// Says whether the server is CockroachDB.
-pub(super) async fn ensure(client: &Client) -> Reply<bool> {
-    let is_cockroach = client
-        .query_typed_one("SELECT version()", &[])
-        .await?
-        .try_get::<_, &str>(0)?
-        .contains("CockroachDB");
-    let mut attempts_left = ATTEMPTS;
-    let version = loop {
-        match find_or_create(client, is_cockroach).await {
-            Err(cause) if attempts_left > 0 && is_race(&cause) => attempts_left -= 1,
-            Err(cause) if cause.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
-                let what = "this role may not create or read ebbcache's tables (docs/postgres.md has their SQL)";
-                return Err(Fault::new(Trouble::Refused, what, super::describe(&cause)));
-            }
-            result => break result?,
-        }
-        tokio::time::sleep(Duration::from_millis(fastrand::u64(5..50))).await;
-    };
-    if version != VERSION {
-        let cause = format!(
-            "the database has ebbcache's schema {version}, and this release knows {VERSION}"
-        );
-        return Err(Fault { error: Error::config(cause), trouble: Trouble::Refused });
-    }
-    let missing = client.query_typed(MISSING_RIGHTS, &[]).await?;
-    let missing = missing.iter().map(|row| row.try_get(0)).collect::<Result<Vec<&str>, _>>()?;
-    if !missing.is_empty() {
-        let what = "this role lacks the permission for";
-        return Err(Fault::new(Trouble::Refused, what, missing.join(", ")));
-    }
-    Ok(is_cockroach)
+/// Where the tables are. Statements name it, since a pooler would lose a session's search path.
+pub(super) struct Schema {
+    /// `None` leaves it to the role's search path.
+    quoted: Option<String>,
 }
 
-async fn find_or_create(client: &Client, is_cockroach: bool) -> Result<i64, tokio_postgres::Error> {
-    let found = match client.query_typed_one("SELECT max(version) FROM ebbcache_schema", &[]).await
-    {
-        Err(cause) if cause.code() == Some(&SqlState::UNDEFINED_TABLE) => None,
-        result => result?.try_get(0)?,
-    };
-    if found.is_none() {
-        for statement in statements(is_cockroach) {
-            client.batch_execute(&statement).await?;
+impl Schema {
+    pub(super) fn new(name: Option<&str>) -> Result<Self, Error> {
+        if name.is_some_and(|it| !(1..=MAX_NAME_BYTES).contains(&it.len()) || it.contains('\0')) {
+            let cause = format!("a schema's name must be 1 to {MAX_NAME_BYTES} bytes, with no NUL");
+            return Err(Error::config(cause));
         }
+        Ok(Self { quoted: name.map(|name| format!("\"{}\"", name.replace('"', "\"\""))) })
     }
-    Ok(found.unwrap_or(VERSION))
+
+    pub(super) fn qualify<'a>(&self, statement: &'a str) -> Cow<'a, str> {
+        let Some(schema) = &self.quoted else { return statement.into() };
+        // An index goes where its table is, and may not name a schema itself.
+        let table = if statement.starts_with("CREATE INDEX") { " ON " } else { " " };
+        statement
+            .replace(&format!("{table}ebbcache_"), &format!("{table}{schema}.ebbcache_"))
+            .into()
+    }
+
+    /// Says whether the server is CockroachDB.
+    pub(super) async fn ensure(&self, client: &Client) -> Reply<bool> {
+        let server = client.query_typed_one("SELECT version()", &[]).await?;
+        let is_cockroach = server.try_get::<_, &str>(0)?.contains("CockroachDB");
+        let mut attempts_left = ATTEMPTS;
+        let version = loop {
+            match self.find_or_create(client, is_cockroach).await {
+                Err(cause) if attempts_left > 0 && is_race(&cause) => attempts_left -= 1,
+                Err(cause) if cause.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                    return Err(lacking(
+                        "this role may not create or read ebbcache's tables",
+                        describe(&cause),
+                    ));
+                }
+                result => break result?,
+            }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(5..50))).await;
+        };
+        if version != VERSION {
+            let cause = format!(
+                "the database has ebbcache's schema {version}, and this release knows {VERSION}"
+            );
+            return Err(Fault { error: Error::config(cause), trouble: Trouble::Refused });
+        }
+        let qualifier = self.quoted.as_ref().map(|schema| format!("{schema}.")).unwrap_or_default();
+        let missing = client.query_typed(MISSING_RIGHTS, &[(&qualifier, Type::TEXT)]).await?;
+        let missing = missing.iter().map(|row| row.try_get(0)).collect::<Result<Vec<&str>, _>>()?;
+        if !missing.is_empty() {
+            return Err(lacking("this role lacks the permission for", missing.join(", ")));
+        }
+        Ok(is_cockroach)
+    }
+
+    async fn find_or_create(
+        &self,
+        client: &Client,
+        is_cockroach: bool,
+    ) -> Result<i64, tokio_postgres::Error> {
+        let find = self.qualify("SELECT max(version) FROM ebbcache_schema");
+        let absences = [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME];
+        let found = match client.query_typed_one(&find, &[]).await {
+            Err(cause) if cause.code().is_some_and(|code| absences.contains(code)) => None,
+            result => result?.try_get(0)?,
+        };
+        for statement in statements(is_cockroach).iter().filter(|_| found.is_none()) {
+            let statement = self.qualify(statement);
+            match (client.batch_execute(&statement).await, &self.quoted) {
+                // Only now, since even `IF NOT EXISTS` needs the right to create schemas.
+                (Err(cause), Some(schema))
+                    if cause.code() == Some(&SqlState::INVALID_SCHEMA_NAME) =>
+                {
+                    client.batch_execute(&format!("CREATE SCHEMA IF NOT EXISTS {schema}")).await?;
+                    client.batch_execute(&statement).await?;
+                }
+                (result, _) => result?,
+            }
+        }
+        Ok(found.unwrap_or(VERSION))
+    }
+}
+
+fn lacking(what: &str, cause: String) -> Fault {
+    Fault::new(Trouble::Refused, what, cause)
+        .with_remedy(Some("docs/postgres.md has the SQL to run"))
 }
 
 fn is_race(cause: &tokio_postgres::Error) -> bool {
-    let races = [SqlState::UNIQUE_VIOLATION, SqlState::DUPLICATE_TABLE, SqlState::DUPLICATE_OBJECT];
-    super::is_conflict(cause) || cause.code().is_some_and(|code| races.contains(code))
+    let races = [
+        SqlState::UNIQUE_VIOLATION,
+        SqlState::DUPLICATE_TABLE,
+        SqlState::DUPLICATE_OBJECT,
+        SqlState::DUPLICATE_SCHEMA,
+    ];
+    is_conflict(cause) || cause.code().is_some_and(|code| races.contains(code))
 }
 
 #[test]

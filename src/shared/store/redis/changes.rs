@@ -2,14 +2,15 @@
 
 use std::sync::{Arc, LazyLock};
 
-use redis::{RedisWrite, Script, ScriptInvocation, ToRedisArgs, Value};
+use redis::{Cmd, RedisWrite, ToRedisArgs, Value};
 
-use super::connection::{Connection, Primary};
-use super::{Redis, redis_key, script};
+use super::connection::{Connection, Primary, refusal};
+use super::script::{Script, Step};
+use super::{Redis, redis_key};
 use crate::shared::store::request::{Action, Reach, Request, Response, Space};
 use crate::shared::store::server::{Fault, Reply, Trouble};
 
-static CHANGE: LazyLock<Script> = LazyLock::new(|| script(include_str!("change.lua")));
+static CHANGE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("change.lua")));
 
 /// Keys that one step of a clear looks at.
 const SCAN_COUNT: usize = 1_000;
@@ -26,35 +27,38 @@ impl ToRedisArgs for Span {
     }
 }
 
+impl Step for &Request {
+    fn key(&self) -> Vec<u8> {
+        redis_key(self)
+    }
+
+    fn add_arguments(&self, command: &mut Cmd) {
+        let Request { action, notice, .. } = self;
+        let verb = match action {
+            Action::Fill(_) => "fill",
+            Action::Hold { .. } => "hold",
+            Action::Set(_) => "set",
+            Action::Add(_) => "add",
+            Action::Expire(_) => "expire",
+            _ => "delete",
+        };
+        let ([span, idle], token) = (action.spans().map(Span), action.token().to_be_bytes());
+        let bytes = action.value().map_or(&[][..], |value| &value.bytes);
+        command.arg((verb, &token, span, idle, bytes, notice));
+    }
+}
+
 impl Redis {
     pub(super) async fn change(
         &self,
         on: &Connection,
         trip: &[&Request],
     ) -> Reply<Vec<Reply<Response>>> {
-        let add = |script: &mut ScriptInvocation<'_>, request: &&Request| {
-            let Request { action, notice, .. } = request;
-            let verb = match action {
-                Action::Fill(_) => "fill",
-                Action::Hold { .. } => "hold",
-                Action::Set(_) => "set",
-                Action::Add(_) => "add",
-                Action::Expire(_) => "expire",
-                _ => "delete",
-            };
-            let ([span, idle], token) = (action.spans().map(Span), action.token().to_be_bytes());
-            let bytes = action.value().map_or(&[][..], |value| &value.bytes);
-            script.key(redis_key(request)).arg((verb, &token, span, idle, bytes, notice));
-        };
         let response = |reply: Reply<Value>| match reply? {
-            Value::BulkString(refusal) => Err(Fault::new(
-                Trouble::Refused,
-                "Redis refused",
-                String::from_utf8_lossy(&refusal),
-            )),
+            Value::BulkString(text) => Err(refusal(String::from_utf8_lossy(&text).into())),
             done => Ok(Response::Done(done == Value::Int(1))),
         };
-        let replies = on.invoke_over(trip, || CHANGE.arg(&self.channel), add, self.timeout).await?;
+        let replies = self.run_script(on, &CHANGE, &self.channel, trip).await?;
         Ok(replies.into_iter().map(response).collect())
     }
 
@@ -68,7 +72,7 @@ impl Redis {
     ) -> Reply<Response> {
         let (mut left, from): (Vec<Primary>, u64) = match rmp_serde::from_slice(cursor) {
             Ok(progress) => progress,
-            Err(_) => (self.connector.primaries(on).await?, 0),
+            Err(_) => (on.primaries().await?, 0),
         };
         let Some(primary) = left.last() else { return Ok(Response::Done(true)) };
         // With a backslash before each, no character of a name can act as a wildcard.
@@ -76,14 +80,12 @@ impl Redis {
         let mut scan = redis::cmd("SCAN");
         scan.arg(from).arg("MATCH").arg(literal + "/*").arg("COUNT").arg(SCAN_COUNT);
         let (next, keys): (u64, Vec<Vec<u8>>) = on.query_at(primary, &scan).await?;
-        if reach != Reach::Any {
+        if reach != Reach::Any || !unlink(on, &keys).await? {
             let keys = keys.iter().filter_map(|key| key.get(space.path.len() + 1..));
             let deletes = keys.map(|key| Request::quiet(space, key.into(), Action::Delete(reach)));
             let deletes = Vec::from_iter(deletes);
             let replies = self.change(on, &Vec::from_iter(&deletes)).await?;
             replies.into_iter().try_for_each(|reply| reply.map(drop))?;
-        } else if !keys.is_empty() {
-            on.query::<()>(redis::cmd("UNLINK").arg(keys)).await?;
         }
         left.pop_if(|_| next == 0);
         if left.is_empty() {
@@ -91,5 +93,17 @@ impl Redis {
         }
         let unwritable = |cause| Fault::new(Trouble::Refused, "cannot go on with a clear", cause);
         rmp_serde::to_vec(&(left, next)).map(Response::More).map_err(unwritable)
+    }
+}
+
+/// Says whether it could. A server with slots takes only the keys of one.
+async fn unlink(on: &Connection, keys: &[Vec<u8>]) -> Reply<bool> {
+    if keys.is_empty() {
+        return Ok(true);
+    }
+    match on.send(redis::cmd("UNLINK").arg(keys)).await {
+        Ok(()) => Ok(true),
+        Err(cause) if cause.code() == Some("CROSSSLOT") => Ok(false),
+        Err(cause) => Err(on.fault(cause)),
     }
 }

@@ -7,13 +7,13 @@
 use std::convert::Infallible;
 
 use futures::StreamExt;
-use futures::future::{try_join, try_join_all};
+use futures::future::{OptionFuture, try_join, try_join_all};
 use redis::aio::PubSubStream;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use super::Redis;
-use super::connection::{Connection, Primary};
+use super::connection::{Address, Connection, Primary};
 use crate::shared::store::request::new_token;
 use crate::shared::store::server::{
     Backend, Fault, HEARTBEAT, Line, PROOF_LIFE, Reply, Session, Trouble, within,
@@ -27,10 +27,20 @@ impl Redis {
         let (feed, echo) = (session.feed, format!("{}:{:x}", self.channel, new_token()));
         let open = async {
             let urgent = self.connection(Line::Urgent).await?;
-            let primaries = self.connector.primaries(&urgent).await?;
-            Ok((self.subscribe(&primaries, &echo).await?, urgent, primaries))
+            let sentinels = self.connector.sentinels.as_ref();
+            let (elected, failover) = sentinels.map(|it| it.watch(&self.connector)).unzip();
+            let primaries = urgent.primaries().await?;
+            let address = match &urgent {
+                // Every node of a cluster hears every message.
+                Connection::Cluster(cluster) => {
+                    cluster.only_named_node().or_else(|| fastrand::choice(&primaries)?.clone())
+                }
+                Connection::Single(_) => elected.flatten(),
+            };
+            Ok((self.subscribe(address, &echo).await?, urgent, primaries, failover))
         };
-        let (mut messages, urgent, primaries) = within(session.connect_limit, open).await?;
+        let (mut messages, urgent, primaries, failover) =
+            within(session.connect_limit, open).await?;
         let (beat, mut beats) = mpsc::unbounded_channel();
         let listen = async {
             while let Some(message) = messages.next().await {
@@ -67,6 +77,7 @@ impl Redis {
         tokio::select! {
             ended = listen => ended,
             ended = prove => ended,
+            Some(fault) = OptionFuture::from(failover) => Err(fault),
         }
     }
 
@@ -79,13 +90,11 @@ impl Redis {
         Ok(())
     }
 
-    async fn subscribe(&self, primaries: &[Primary], echo: &str) -> Reply<PubSubStream> {
-        // Every node of a cluster hears every message.
-        let primary = fastrand::choice(primaries).cloned().flatten();
-        let mut subscriber = self.connector.client_of(primary)?.get_async_pubsub().await?;
+    async fn subscribe(&self, address: Option<Address>, echo: &str) -> Reply<PubSubStream> {
+        let mut subscriber = self.connector.subscriber(address).await?;
         for channel in [&self.channel, echo] {
-            let what = format!("cannot subscribe to the Redis channel {channel}");
-            let refusal = |cause| Fault::new(Trouble::Refused, &what, cause);
+            let what = format!("cannot subscribe to the channel {channel}");
+            let refusal = |cause| Fault::new(Trouble::Refused, &what, Fault::from(cause).error);
             subscriber.subscribe(channel).await.map_err(refusal)?;
         }
         Ok(subscriber.into_on_message())

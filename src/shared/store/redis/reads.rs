@@ -4,20 +4,39 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{FromRedisValue, RedisError, Script, ScriptInvocation, Value};
+use redis::{Cmd, FromRedisValue, RedisError, Value};
 
 use super::connection::Connection;
 use super::record::{self, HEADER_BYTES};
-use super::{Redis, redis_key, script};
+use super::script::{Script, Step};
+use super::{Redis, redis_key};
 use crate::shared::store::request::{Access, LEASE, Read, Request, Response};
 use crate::shared::store::server::Reply;
 
-static READ: LazyLock<Script> = LazyLock::new(|| script(include_str!("read.lua")));
+static READ: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("read.lua")));
 
 struct Ask<'a> {
     request: &'a Request,
     read: &'a Read,
     room: usize,
+}
+
+impl Step for &Ask<'_> {
+    fn key(&self) -> Vec<u8> {
+        redis_key(self.request)
+    }
+
+    fn add_arguments(&self, command: &mut Cmd) {
+        let Ask { request, read, room } = self;
+        let access = match read.access {
+            Access::Peek => "peek",
+            Access::Read => "read",
+            Access::Lease(_) => "lease",
+        };
+        let [token, unwanted] =
+            [request.action.token(), read.over.unwrap_or(0)].map(i64::to_be_bytes);
+        command.arg((access, &token, &unwanted, room));
+    }
 }
 
 impl Redis {
@@ -44,16 +63,6 @@ impl Redis {
         on: &Connection,
         asks: &[&Ask<'_>],
     ) -> Reply<Vec<Reply<Response>>> {
-        let add = |script: &mut ScriptInvocation<'_>, Ask { request, read, room }: &&Ask<'_>| {
-            let access = match read.access {
-                Access::Peek => "peek",
-                Access::Read => "read",
-                Access::Lease(_) => "lease",
-            };
-            let [token, unwanted] =
-                [request.action.token(), read.over.unwrap_or(0)].map(i64::to_be_bytes);
-            script.key(redis_key(request)).arg((access, &token, &unwanted, room));
-        };
         let response =
             |ask: &Ask<'_>, (found, record, number, now): (String, Vec<u8>, i64, u64)| {
                 if found != "value" && !record.is_empty() {
@@ -70,8 +79,7 @@ impl Redis {
                     }
                 }
             };
-        let start = || READ.arg(LEASE.as_millis() as u64);
-        let replies = on.invoke_over(asks, start, add, self.timeout).await?;
+        let replies = self.run_script(on, &READ, LEASE.as_millis() as u64, asks).await?;
         Ok(asks.iter().zip(replies).map(|(ask, reply)| Ok(response(ask, reply?))).collect())
     }
 }

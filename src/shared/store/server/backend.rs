@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Session, Vitals};
+use super::{Session, Vitals, tls};
 use crate::shared::store::request::{Request, Response};
 use crate::{BoxError, Error, ErrorKind};
 
@@ -27,6 +27,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     /// Makes later calls use new connections, which go to wherever the address points now.
     fn recycle(&self);
+
+    /// What to check if the very first connection fails like this.
+    fn first_remedy(&self, _: &Fault) -> Option<&'static str> {
+        None
+    }
 
     /// Runs after the first connection, until it has succeeded once.
     async fn prepare(&self) -> Reply<()> {
@@ -83,8 +88,22 @@ pub(crate) enum Trouble {
 }
 
 impl Fault {
+    pub(crate) const CHECK_THE_LOGIN: &str = "check the URL's login, or the one from `credentials`";
+
     pub(crate) fn new(trouble: Trouble, what: &str, cause: impl Into<BoxError>) -> Self {
-        Self { error: Error::caused(ErrorKind::Store, what, cause), trouble }
+        let error = Error::caused(ErrorKind::Store, what, cause);
+        let remedy = tls::remedy(&error.to_string());
+        Self { error, trouble }.with_remedy(remedy)
+    }
+
+    pub(crate) fn with_remedy(self, remedy: Option<&str>) -> Self {
+        let Self { error, trouble } = self;
+        match remedy.filter(|remedy| !error.to_string().contains(remedy)) {
+            Some(remedy) => {
+                Self { error: Error::new(error.kind(), format!("{error}; {remedy}")), trouble }
+            }
+            None => Self { error, trouble },
+        }
     }
 
     pub(crate) fn late(trouble: Trouble, limit: Duration) -> Self {

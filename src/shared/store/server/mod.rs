@@ -13,6 +13,7 @@ mod repay;
 mod runner;
 #[cfg(test)]
 mod tests;
+pub(super) mod tls;
 mod vitals;
 
 use std::sync::Arc;
@@ -20,8 +21,6 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use rustls::RootCertStore;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::time::{sleep, timeout};
 
 use super::builder::FirstAttempt;
@@ -120,13 +119,4 @@ impl<B: Backend> Drop for Server<B> {
     fn drop(&mut self) {
         self.0.closing.cancel();
     }
-}
-
-pub(super) fn root_certificates(pem: &[u8]) -> Result<RootCertStore, Error> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
-    if roots.is_empty() {
-        return Err(Error::config("the root certificate holds no PEM certificate"));
-    }
-    Ok(roots)
 }

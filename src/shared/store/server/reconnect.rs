@@ -47,7 +47,10 @@ impl<B: Backend> Link<B> {
     /// Says whether it got through. It gives up only if there is a `first` to tell.
     pub(super) async fn connect_first(&self, first: &mut Option<FirstAttempt>) -> bool {
         let attempt = || async {
-            self.connect().await?;
+            self.connect().await.map_err(|fault| {
+                let remedy = self.backend.first_remedy(&fault);
+                fault.with_remedy(remedy)
+            })?;
             self.backend.prepare().await
         };
         let mut earliest = pin!(attempt());
