@@ -1,12 +1,15 @@
-//! What format 1 put in a store must open in every release. The fixtures never change.
+//! What any format put in a store must open in every release. The fixtures never change.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
-use ebbcache::{SharedTable, Store, Ttl};
+use ebbcache::{Key, SharedTable, Store, Ttl, Value};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::fleet::*;
+use crate::servers::process::Process;
 use crate::servers::{postgres, redis};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,14 +47,16 @@ fn contents() -> (Vec<Place>, Tide) {
     )
 }
 
-async fn table(url: &str) -> SharedTable<Place, Tide> {
-    Fleet { stores: vec![Store::connect(url).await.unwrap()], name: "tides:uk".into() }
-        .table(0)
-        .await
+async fn table<K, V>(url: &str, name: &str) -> SharedTable<K, V>
+where
+    K: Key + Serialize + DeserializeOwned,
+    V: Value + Serialize + DeserializeOwned,
+{
+    Fleet { stores: vec![Store::connect(url).await.unwrap()], name: name.into() }.table(0).await
 }
 
-async fn assert_opens(url: &str) {
-    let (table, (keys, tide)) = (table(url).await, contents());
+async fn assert_format_1_opens(url: &str) {
+    let (table, (keys, tide)) = (table::<Place, Tide>(url, "tides:uk").await, contents());
     for key in keys {
         assert_eq!(table.get(&key).await.unwrap().as_ref(), Some(&tide), "{key:?}");
         let is_timed = matches!(table.ttl(&key).await.unwrap(), Some(Ttl::In(_)));
@@ -60,26 +65,49 @@ async fn assert_opens(url: &str) {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn format_1_opens_on_redis() {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind")]
+enum Gauge {
+    Remote { address: IpAddr, metres: f64 },
+}
+
+/// Beside it is a `Vec<u8>` as a byte string, which came in with format 2.
+async fn assert_format_2_opens(url: &str) {
+    let gauge = Gauge::Remote { address: [192, 0, 2, 7].into(), metres: 0.1 + 0.2 };
+    let gauges = table::<u8, Gauge>(url, "gauges").await;
+    assert_eq!(gauges.get(&1).await.unwrap(), Some(gauge));
+    let charts = table::<u8, Vec<u8>>(url, "charts").await;
+    assert_eq!(charts.get(&1).await.unwrap(), Some(vec![0, 128, 255]));
+}
+
+/// Each line has a key, its record and its deadline.
+fn redis_with(fixture: &str) -> Process {
     let server = redis::server(&[]);
     let mut connection = redis::connection(&server);
-    for line in include_str!("../fixtures/format-1.redis").lines() {
+    for line in fixture.lines() {
         let [key, record, deadline] = Vec::from_iter(line.split(' '))[..] else { panic!("{line}") };
         let mut set = ::redis::cmd("SET");
         set.arg(hex::decode(key).unwrap()).arg(hex::decode(record).unwrap());
         set.arg((deadline != "-1").then_some(("PXAT", deadline))).exec(&mut connection).unwrap();
     }
-    assert_opens(&redis::url(&server)).await;
+    server
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn format_1_opens_on_postgres() {
+async fn every_format_opens_on_redis() {
+    let fixtures =
+        [include_str!("../fixtures/format-1.redis"), include_str!("../fixtures/format-2.redis")];
+    let server = redis_with(&fixtures.concat());
+    assert_format_1_opens(&redis::url(&server)).await;
+    assert_format_2_opens(&redis::url(&server)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_format_opens_on_postgres() {
+    let fixtures =
+        [include_str!("../fixtures/format-1.sql"), include_str!("../fixtures/format-2.sql")];
     let server = postgres::server(&[], &[]);
-    postgres::client(&server)
-        .await
-        .batch_execute(include_str!("../fixtures/format-1.sql"))
-        .await
-        .unwrap();
-    assert_opens(&postgres::url(&server)).await;
+    postgres::client(&server).await.batch_execute(&fixtures.concat()).await.unwrap();
+    assert_format_1_opens(&postgres::url(&server)).await;
+    assert_format_2_opens(&postgres::url(&server)).await;
 }

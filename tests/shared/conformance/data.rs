@@ -1,6 +1,7 @@
 //! Names, keys and values.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use ebbcache::{ErrorKind, SharedTable};
@@ -58,6 +59,26 @@ pub async fn values_round_trip_and_may_gain_fields(fleet: &Fleet) {
     b.set((2, "new".into()), New { added: vec![7], ..new.clone() }).await.unwrap();
     assert_eq!(b.get(&(1, "old".into())).await.unwrap(), Some(new));
     assert_eq!(a.get(&(2, "new".into())).await.unwrap(), Some(old));
+}
+
+pub async fn a_value_reads_back_or_is_refused(fleet: &Fleet) {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(tag = "kind")]
+    enum Visit {
+        From {
+            address: IpAddr,
+        },
+        /// Serde can write this, and read it from no format.
+        Lasting {
+            nanoseconds: u128,
+        },
+    }
+    let visit = Visit::From { address: [10, 0, 0, 1].into() };
+    let (a, b) = (fleet.table(0).await, fleet.table::<u8, Visit>(1).await);
+    a.set(1_u8, visit.clone()).await.unwrap();
+    let error = a.set(1, Visit::Lasting { nanoseconds: 1 }).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::Codec && error.to_string().contains("u128"), "{error}");
+    assert_eq!(b.get(&1).await.unwrap(), Some(visit));
 }
 
 pub async fn a_value_of_another_type_is_a_miss_that_a_load_repairs(fleet: &Fleet) {

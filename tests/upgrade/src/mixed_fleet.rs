@@ -1,7 +1,9 @@
 //! A node of 0.1.0 and a node of this version share a table.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -15,7 +17,7 @@ fn ms(count: u64) -> Duration {
 macro_rules! node {
     ($version:ident, $site:expr) => {{
         let store = $version::Store::connect(&$site.url).await.unwrap();
-        $version::Table::<u32, u64>::builder().name("rows").build_shared(&store).await.unwrap()
+        $version::Table::<u32, _>::builder().name("rows").build_shared(&store).await.unwrap()
     }};
 }
 
@@ -92,6 +94,24 @@ async fn each_respects_the_others_leases_and_its_writes_beat_the_others_loads() 
         tokio::join!(beaten, write).0.unwrap();
         promptly(async || a.get(&2).await.unwrap() == Some(7)).await;
     });
+}
+
+/// This version packs a `Vec<u8>` more tightly, except where the other could not read that.
+#[tokio::test(flavor = "multi_thread")]
+async fn each_reads_the_others_lists_of_bytes() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Buffered {
+        Bytes(Vec<u8>),
+    }
+    let plain = (vec![0_u8, 255], VecDeque::from([200_u8]), [1_u8, 2], BTreeSet::from([9_u8]));
+    for buffered in [None, Some(Buffered::Bytes(vec![0, 255]))] {
+        let value = (plain.clone(), buffered);
+        both_ways!(|a, b| {
+            a.set(1, value.clone()).await.unwrap();
+            assert_eq!(b.get(&1).await.unwrap(), Some(value.clone()));
+        });
+    }
 }
 
 /// A gap in the log would cost the old node all of its copies.

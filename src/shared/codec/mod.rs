@@ -1,17 +1,23 @@
 //! Keys and values as a store holds them. `docs/stored-format.md` describes the bytes.
 
-use bytes::BufMut;
+mod fingerprint;
+mod readable;
+mod value;
+#[cfg(test)]
+mod value_tests;
+
+use std::io::{self, Write};
+
+use rmp_serde::config::BytesMode;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind};
+use crate::{BoxError, Error, ErrorKind};
+pub(super) use value::{decode_value, encode_value};
 
 const MAX_KEY_BYTES: usize = 64 << 10;
-const MAX_VALUE_BYTES: usize = 32 << 20;
 const MAX_DEPTH: usize = 128;
 
-/// A byte that marks the value as ours, and the format's version.
-const VALUE_HEADER: [u8; 2] = [0xEB, 1];
 /// Starts a key that is neither text nor an integer. No UTF-8 text has this byte.
 const PACKED_KEY: u8 = 0xFF;
 /// Starts a text key that would otherwise read as an integer.
@@ -24,16 +30,8 @@ pub(super) trait Serde: Serialize + DeserializeOwned {}
 
 impl<T: Serialize + DeserializeOwned> Serde for T {}
 
-pub(super) fn encode_value(value: &impl Serialize) -> Result<Vec<u8>, Error> {
-    pack(value, &VALUE_HEADER, MAX_VALUE_BYTES)?.ok_or_else(|| too_large("value", "32 MiB"))
-}
-
-pub(super) fn decode_value<V: DeserializeOwned>(bytes: &[u8]) -> Option<V> {
-    unpack(bytes.strip_prefix(&VALUE_HEADER)?)
-}
-
 pub(super) fn encode_key(key: &impl Serialize) -> Result<Vec<u8>, Error> {
-    let packed = pack(key, &[PACKED_KEY], 1 + STRING_HEADER + MAX_KEY_BYTES)?;
+    let packed = pack(key, Form::Plain, &[PACKED_KEY], 1 + STRING_HEADER + MAX_KEY_BYTES)?;
     let key = packed.map(|packed| readable(&packed[1..]).map_or(packed, String::into_bytes));
     key.filter(|key| key.len() <= MAX_KEY_BYTES).ok_or_else(|| too_large("key", "64 KiB"))
 }
@@ -63,16 +61,67 @@ fn too_large(what: &str, limit: &str) -> Error {
     Error::new(ErrorKind::TooLarge, format!("the encoded {what} is over the limit of {limit}"))
 }
 
+fn unserializable(cause: impl Into<BoxError>) -> Error {
+    Error::caused(ErrorKind::Codec, "cannot serialize", cause)
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    /// A list of bytes takes a byte for each. Inside `flatten`, `tag` or `untagged`, serde cannot
+    /// read that.
+    Compact,
+    Plain,
+    /// Types write what they would write to JSON. Inside those three, serde expects that.
+    Readable,
+}
+
+/// Most writes are one byte, and `bytes::buf::Limit` makes those cost more than all the rest.
+struct Capped {
+    bytes: Vec<u8>,
+    limit: usize,
+    is_over: bool,
+}
+
+impl Write for Capped {
+    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
+        self.write_all(more).map(|()| more.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, more: &[u8]) -> io::Result<()> {
+        self.is_over |= self.bytes.len() + more.len() > self.limit;
+        if self.is_over {
+            Err(io::ErrorKind::StorageFull.into())
+        } else {
+            self.bytes.write_all(more)
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// `None` as soon as it passes `limit`. Fields go by name, so that a type may gain some.
-fn pack(data: &impl Serialize, header: &[u8], limit: usize) -> Result<Option<Vec<u8>>, Error> {
-    let mut out = Vec::with_capacity(64).limit(limit + 1).writer();
-    out.get_mut().put_slice(header);
-    let (written, bytes) =
-        (rmp_serde::encode::write_named(&mut out, data), out.into_inner().into_inner());
-    if bytes.len() > limit {
+fn pack(
+    data: &impl Serialize,
+    form: Form,
+    header: &[u8],
+    limit: usize,
+) -> Result<Option<Vec<u8>>, Error> {
+    let mut out = Capped { bytes: Vec::with_capacity(128), limit, is_over: false };
+    out.bytes.extend_from_slice(header);
+    let mut writer = rmp_serde::Serializer::new(&mut out).with_struct_map();
+    let written = match form {
+        Form::Compact => data.serialize(&mut writer.with_bytes(BytesMode::ForceIterables)),
+        Form::Plain => data.serialize(&mut writer),
+        Form::Readable => readable::Readable(data).serialize(&mut writer),
+    };
+    let Capped { bytes, is_over, .. } = out;
+    if is_over {
         return Ok(None);
     }
-    written.map_err(|cause| Error::caused(ErrorKind::Codec, "cannot serialize", cause))?;
+    written.map_err(unserializable)?;
     let too_deep =
         || Error::new(ErrorKind::TooLarge, format!("the data nests more than {MAX_DEPTH} deep"));
     is_shallow(&bytes[header.len()..]).then_some(Some(bytes)).ok_or_else(too_deep)
@@ -156,7 +205,7 @@ mod tests {
             Some((vec![0; 200], nest(127)))
         );
         assert_eq!(encode_value(&nest(129)).unwrap_err().kind(), ErrorKind::TooLarge);
-        let nested = [&VALUE_HEADER[..], &[0x91; 100_000]].concat();
+        let nested = [&value::PACKED[..], &[0x91; 100_000]].concat();
         assert!(decode_value::<IgnoredAny>(&nested).is_none());
         assert!(decode_value::<Vec<u64>>(&[0xEB, 1, 0xDD, 0xFF, 0xFF, 0xFF, 0xFF]).is_none());
     }
