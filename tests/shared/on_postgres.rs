@@ -192,7 +192,7 @@ async fn foreign_bytes_are_repaired_and_a_full_database_refuses_sets() {
     assert_eq!(count(&admin, "ebbcache_notices").await, 0, "a fill tells nobody");
 
     let full = "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$;
-        CREATE TRIGGER no_room BEFORE INSERT ON ebbcache_entries EXECUTE FUNCTION no_room()";
+        CREATE TRIGGER no_room BEFORE INSERT ON ebbcache_entries EXECUTE PROCEDURE no_room()";
     admin.batch_execute(full).await.unwrap();
     assert!(node.set(1, 2).await.unwrap_err().to_string().contains("disk_full"));
     assert_eq!((node.local().contains(&1), node.get(&2).await.unwrap()), (false, Some(1)));

@@ -128,6 +128,7 @@ async fn a_cluster_conforms_for_a_user_with_the_documented_rights() {
 async fn rights_that_did_for_the_first_release_still_do() {
     let server = redis::server(&[]);
     let rights = "-@all +@connection +@scripting +@pubsub +@string +@keyspace +time -eval";
-    run::<()>(&server, &format!("ACL SETUSER app on >secret ~ebbcache:* &ebbcache:* {rights}"));
+    let names = "resetchannels ~ebbcache:* &ebbcache:*";
+    run::<()>(&server, &format!("ACL SETUSER app on >secret {names} {rights}"));
     works(Store::builder(&redis::url(&server).replace("://", "://app:secret@"))).await;
 }

@@ -52,7 +52,12 @@ pub(super) fn parse(url: &str) -> Result<Url, Error> {
     let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
     let is_socket = kind == "unix" && ["", "localhost"].contains(&hosts);
     // Part of such a password would be taken for a host or an option, and be quoted.
-    if tail.contains('@') && !(is_socket && login.is_empty()) {
+    let suspect = match is_socket {
+        true if login.is_empty() => "",
+        true => split(tail, '?').1,
+        false => tail,
+    };
+    if suspect.contains('@') {
         return Err(bad("in a password, write / as %2F, ? as %3F, # as %23 and @ as %40"));
     }
     let (tail, fragment) = split(tail, '#');
