@@ -67,6 +67,28 @@ async fn a_cluster_announces_addresses_while_its_certificate_names_the_host() {
     refused(at("127.0.0.1"), &["not valid for name"]).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sentinel_and_its_primary_both_ask_for_a_client_certificate() {
+    let (authority, [primary, sentinel]) =
+        (Authority::new("ours"), [(); 2].map(|()| free_port().to_string()));
+    let (paths, _folder) = files(&authority.issue("127.0.0.1"), &authority);
+    let _primary = redis::server(&redis_tls(&paths, &primary));
+    let _sentinel = Process::start("KILL", |folder, port| {
+        let settings = format!(
+            "bind 127.0.0.1\nport {port}\ntls-replication yes\n\
+             sentinel monitor cache 127.0.0.1 {primary} 1\n"
+        );
+        std::fs::write(folder.join("sentinel.conf"), settings).unwrap();
+        let mut command = redis::command(folder);
+        command.args(["sentinel.conf", "--sentinel"]).args(redis_tls(&paths, &sentinel));
+        command
+    });
+    let builder = Store::builder(&format!("rediss+sentinel://127.0.0.1:{sentinel}/cache"));
+    let own = authority.issue("app");
+    refused(showing(builder.clone(), &own), &["cannot ask a Sentinel", "UnknownIssuer"]).await;
+    works(showing(builder.root_certificate(authority.pem()), &own)).await;
+}
+
 fn postgres_with(own: &Identity, authority: &Authority, method: &str) -> Process {
     let (rules, root) = (format!("hostssl all all 127.0.0.1/32 {method}\n"), authority.pem());
     let files = [

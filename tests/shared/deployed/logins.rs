@@ -91,6 +91,17 @@ async fn credentials_that_fail_panic_or_hang_are_a_failed_connection() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn credentials_with_no_user_keep_the_urls() {
+    let (redis, database) = (redis::server(&[]), postgres::server(&[], &[]));
+    run::<()>(&redis, "ACL SETUSER app on >secret ~* &* +@all");
+    run::<()>(&redis, "ACL SETUSER default off");
+    for url in [redis::url(&redis).replace("://", "://app@"), postgres::url(&database)] {
+        works(Store::builder(&url).credentials(|| async { Ok(Credentials::new("", "secret")) }))
+            .await;
+    }
+}
+
 /// The command in docs/redis.md, for a user whose password is `password`.
 pub fn documented_user() -> &'static str {
     let mut lines = include_str!("../../../docs/redis.md").lines();

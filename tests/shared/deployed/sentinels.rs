@@ -63,7 +63,7 @@ async fn sentinels_have_no_password_the_primarys_or_their_own() {
     refused(misspelt, &["no Sentinel knows the service: `cash`"]).await;
 
     for sentinel in &sentinels {
-        run::<()>(sentinel, "ACL SETUSER app on >secret +@all");
+        run::<()>(sentinel, "ACL SETUSER app on >secret +sentinel|get-master-addr-by-name");
         run::<()>(sentinel, "ACL SETUSER default resetpass >other-secret");
     }
     works(Store::builder(&url)).await;
