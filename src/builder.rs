@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use crate::clock;
 use crate::engine::{Engine, Settings};
 use crate::load::{FnLoader, UserLoader};
-use crate::{BatchLoader, BoxError, Expiry, Key, Loader, LoadingTable, Table, Value};
+use crate::{BatchLoader, BoxError, Expiry, Key, Loader, LoadingTable, Table, Value, clock, tags};
 
 /// A broadcast channel allocates every slot up front.
 const MAX_EVENT_BUFFER: usize = 1 << 20;
@@ -148,6 +147,30 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     ) -> Self {
         self.settings.max = Some(max);
         self.settings.weigher = Some(Box::new(weigher));
+        self
+    }
+
+    /// Gives each entry tags, at every write, so that [`invalidate_tag`](Table::invalidate_tag)
+    /// can delete all that have one. `f` must not call the table.
+    ///
+    /// An entry may have 64 tags of up to 1 KiB. Past that, a local table evicts it with a
+    /// warning, and a shared one fails with `TooLarge`.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let orders = ebbcache::Table::builder()
+    ///     .tags_by(|_: &u32, customer: &&str| [format!("customer:{customer}")])
+    ///     .build();
+    /// orders.set(1, "acme").await;
+    /// orders.invalidate_tag("customer:acme").await;
+    /// assert!(orders.is_empty());
+    /// # });
+    /// ```
+    pub fn tags_by<I>(mut self, f: impl Fn(&K, &V) -> I + Send + Sync + 'static) -> Self
+    where
+        I: IntoIterator<Item: Into<String>>,
+    {
+        self.settings.tags_by = Some(Box::new(move |key, value| tags::collect(f(key, value))));
         self
     }
 

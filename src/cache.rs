@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use crate::engine::Measured;
+use crate::pace::run_in_slices;
 use crate::{Builder, Error, ErrorKind, Key, Table, TableInfo, Value};
 
 /// A set of named tables. Clones share them, and a table lives until it is dropped from here.
@@ -164,6 +165,28 @@ impl Cache {
     pub fn tables(&self) -> Vec<TableInfo> {
         let tables = self.tables.read().unwrap_or_else(PoisonError::into_inner);
         tables.iter().map(|(name, named)| named.local.info(name)).collect()
+    }
+
+    /// Calls [`Table::invalidate_tag`] on each local table that has tags. Shared tables need the
+    /// call of that name on their `Store`.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let cache = ebbcache::Cache::new();
+    /// let by_owner = |builder: ebbcache::Builder<u32, String>| {
+    ///     builder.tags_by(|_, owner| [owner.clone()]).build()
+    /// };
+    /// let (carts, orders) = (cache.table_with("carts", by_owner)?, cache.table_with("orders", by_owner)?);
+    /// carts.set(1, "acme".into()).await;
+    /// orders.set(2, "acme".into()).await;
+    /// cache.invalidate_tag("acme").await;
+    /// assert!(carts.is_empty() && orders.is_empty());
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub async fn invalidate_tag(&self, tag: &str) {
+        let tables = self.tables.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let jobs = tables.values().map(|named| named.local.clone().invalidate_local_tag(tag));
+        run_in_slices(Vec::from_iter(jobs).into_iter().flatten()).await;
     }
 
     fn named(&self, name: &str) -> Option<Arc<Named>> {

@@ -28,6 +28,7 @@ mod shared;
 mod stats;
 mod sync;
 mod table;
+mod tags;
 mod tasks;
 
 pub use async_trait::async_trait;

@@ -7,6 +7,9 @@ use tokio::task::coop;
 /// Entries handled between yields. A smaller job is done in one poll.
 pub(crate) const ENTRIES_PER_YIELD: usize = 4_096;
 
+/// A job for `run_in_slices`.
+pub(crate) type Steps = Box<dyn Iterator<Item = usize> + Send>;
+
 /// Spends one unit of the task's cooperative budget, and yields when there is none left.
 #[inline]
 pub(crate) fn cooperate() -> impl Future<Output = ()> {

@@ -1,5 +1,6 @@
 //! Recounts a quiet table's internals, and panics where they disagree.
 
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::Engine;
@@ -14,6 +15,16 @@ impl<K: Key, V: Value> Engine<K, V> {
         for (number, shard) in self.shards.iter().enumerate() {
             let (entries, side) = (self.copy_shard(number, |_| {}), shard.lock_side());
             let mut timed = Vec::new();
+            if let Some(tagging) = &self.tagging {
+                let stale = side.states.iter().filter_map(|state| state.stale.as_deref());
+                let held = entries.iter().chain(stale);
+                let wanted =
+                    held.map(|(key, slot)| (key, (tagging.tags_of)(key, &slot.value).unwrap()));
+                let wanted =
+                    HashMap::<_, _>::from_iter(wanted.filter(|(_, tags)| !tags.is_empty()));
+                let indexed = Vec::from_iter(side.tags.iter().flat_map(|index| index.audit()));
+                assert!(indexed.len() == wanted.len() && wanted == HashMap::from_iter(indexed));
+            }
             for (key, slot) in entries {
                 assert_eq!((slot.hash, self.shard_of(slot.hash)), (self.hash(&key), number));
                 let has_state = side.states.iter().any(|state| state.key == key);

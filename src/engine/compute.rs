@@ -2,6 +2,7 @@
 
 use super::{Engine, Slot};
 use crate::expiry::Metadata;
+use crate::tags::Watch;
 use crate::{Expiry, Key, Value};
 
 /// What [`compute`](crate::Table::compute), which has an example, is to do with its key.
@@ -28,7 +29,12 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     /// Makes the change unless a write has come first, and gives the live value.
-    pub(crate) fn end_compute(&self, key: &K, change: Change<V>) -> Option<V> {
+    pub(crate) fn end_compute(
+        &self,
+        key: &K,
+        change: Change<V>,
+        watch: Option<&Watch>,
+    ) -> Option<V> {
         let (hash, deletes) = (self.hash(key), matches!(change, Change::Delete));
         let mut wanted = match change {
             Change::Keep | Change::Delete => None,
@@ -43,7 +49,9 @@ impl<K: Key, V: Value> Engine<K, V> {
         let mut new;
         let mut writer = self.write(hash);
         let stands = writer.end_compute(hash, key);
-        if let Some((limits, weight, key, value)) = wanted.take_if(|_| stands) {
+        let may_store =
+            |(_, _, key, value): &mut (_, _, K, V)| stands && !self.is_outdated(watch, key, value);
+        if let Some((limits, weight, key, value)) = wanted.take_if(may_store) {
             new = Some((key, Slot::new(hash, value, Metadata::new(writer.now, limits))));
             writer.put(&mut new, weight);
         } else if stands && deletes {

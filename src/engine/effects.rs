@@ -18,6 +18,7 @@ pub(super) struct Effects<'a, K: Key, V: Value> {
     began: Tick,
     pub(super) wakes_expirer: bool,
     has_events: bool,
+    pub(super) has_excess_tags: bool,
     /// The most weight that one entry asked the budget for, or 0.
     heaviest: u64,
     victims: Victims,
@@ -36,8 +37,19 @@ pub(super) enum Garbage<K, V> {
 impl<'a, K: Key, V: Value> Effects<'a, K, V> {
     #[inline]
     pub(super) fn new(engine: &'a Engine<K, V>, shard: &'a Shard<K, V>, began: Tick) -> Self {
-        let (wakes_expirer, has_events, heaviest, victims, garbage) = Default::default();
-        Self { engine, shard, began, wakes_expirer, has_events, heaviest, victims, garbage }
+        let (wakes_expirer, has_events, has_excess_tags) = Default::default();
+        let (heaviest, victims, garbage) = Default::default();
+        Self {
+            engine,
+            shard,
+            began,
+            wakes_expirer,
+            has_events,
+            has_excess_tags,
+            heaviest,
+            victims,
+            garbage,
+        }
     }
 
     #[inline]
@@ -98,6 +110,9 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
         if engine.budget.get().is_some_and(|budget| weight > budget.max()) {
             tracing::warn!(table, weight, "evicted an entry heavier than the budget");
         }
+        if self.has_excess_tags {
+            tracing::warn!(table, "evicted an entry with over 64 tags, or a tag over 1 KiB");
+        }
         while let Some(garbage) = self.garbage.pop() {
             contain(table, || drop(garbage));
         }
@@ -107,7 +122,8 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
 impl<K: Key, V: Value> Drop for Effects<'_, K, V> {
     #[inline]
     fn drop(&mut self) {
-        if self.wakes_expirer | self.has_events | (self.heaviest != 0) | !self.garbage.is_empty() {
+        let has_news = self.wakes_expirer | self.has_events | self.has_excess_tags;
+        if has_news | (self.heaviest != 0) | !self.garbage.is_empty() {
             self.run();
         }
     }

@@ -11,6 +11,7 @@ use super::succession::Succession;
 use crate::Error;
 use crate::clock::Tick;
 use crate::sync::{AtomicU64, AtomicUsize};
+use crate::tags::{Mark, Watch};
 
 /// The loaded entry, no such key, or a failure.
 pub(crate) type Outcome<V> = Result<Option<Slot<V>>, Failure<V>>;
@@ -82,12 +83,16 @@ pub(crate) struct Flight<V> {
     pub(crate) step: parking_lot::Mutex<Option<Weak<dyn Any + Send + Sync>>>,
     /// A merged batch waits for it, itself or through other loads.
     pub(crate) holds_up_a_batch: AtomicBool,
+    /// It is there on a table with tags.
+    pub(crate) watch: Option<Box<Watch>>,
+    /// A tag that its answer has, or might have had, was invalidated while it ran.
+    pub(crate) is_outdated: AtomicBool,
     /// Made for its first heir.
     pub(crate) succession: OnceLock<Box<Succession>>,
 }
 
 impl<V> Flight<V> {
-    pub(crate) fn new(terms: Terms, started: Tick) -> Arc<Self> {
+    pub(crate) fn new(terms: Terms, started: Tick, watch: Option<Watch>) -> Arc<Self> {
         let (outcome, waiters, queued_at, step, holds_up_a_batch, succession) = Default::default();
         Arc::new(Self {
             terms,
@@ -97,8 +102,15 @@ impl<V> Flight<V> {
             queued_at,
             step,
             holds_up_a_batch,
+            watch: watch.map(Box::new),
+            is_outdated: false.into(),
             succession,
         })
+    }
+
+    /// Its table's tag mark when it began.
+    pub(crate) fn mark(&self) -> Mark {
+        self.watch.as_ref().map_or(0, |watch| watch.began)
     }
 
     pub(crate) fn succession(&self) -> &Succession {

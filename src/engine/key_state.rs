@@ -8,6 +8,7 @@ use crate::Error;
 use crate::clock::{NEVER, Tick};
 use crate::eviction::Seat;
 use crate::hash::KeyHash;
+use crate::tags::Mark;
 
 /// Only loading reads see it. Each part ends at its own time, and the state goes with the last.
 pub(crate) struct KeyState<K, V> {
@@ -23,6 +24,8 @@ pub(crate) struct KeyState<K, V> {
     /// The last load gave no value: it found nothing, or it failed.
     pub(crate) absence: Option<Result<(), Error>>,
     pub(crate) absence_until: Tick,
+    /// A remembered miss answers only while no tag has been invalidated since this.
+    pub(crate) absence_mark: Mark,
     /// No refresh starts before this. It is 0 unless refreshes are paused. An init that refreshes
     /// holds a pause, and is revoked if that runs out.
     pub(crate) paused_until: Tick,
@@ -43,6 +46,7 @@ impl<K, V> KeyState<K, V> {
             stale_until,
             absence,
             absence_until,
+            absence_mark: 0,
             paused_until,
             seat,
         }

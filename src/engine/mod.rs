@@ -9,6 +9,7 @@ mod bulk;
 mod compute;
 mod effects;
 mod flight;
+mod invalidation;
 mod key_state;
 mod settings;
 mod shard;

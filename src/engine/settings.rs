@@ -8,6 +8,7 @@ use tokio::runtime::Handle;
 use crate::clock::{NEVER, Tick};
 use crate::expiry::Rules;
 use crate::load_queue::{LoadQueue, Merging};
+use crate::tags::TagsBy;
 
 /// Where merging stops unless `max_batch` is set. Some databases take no longer `IN` list.
 const MERGED_KEYS: usize = 1_000;
@@ -22,7 +23,9 @@ pub(crate) struct Settings<K, V> {
     pub(crate) runtime: Option<Handle>,
     pub(crate) max: Option<u64>,
     pub(crate) weigher: Option<Weigher<K, V>>,
+    pub(crate) tags_by: Option<TagsBy<K, V>>,
     pub(crate) max_concurrent_loads: Option<usize>,
+    pub(crate) is_shared: bool,
     pub(crate) has_batch_loader: bool,
     pub(crate) batch_window: Duration,
     pub(crate) loading: LoadSettings,
@@ -62,7 +65,9 @@ impl<K, V> Default for Settings<K, V> {
             runtime: None,
             max: None,
             weigher: None,
+            tags_by: None,
             max_concurrent_loads: None,
+            is_shared: false,
             has_batch_loader: false,
             batch_window: Duration::from_millis(1),
             loading: LoadSettings {

@@ -12,6 +12,7 @@ use crate::events::Outbox;
 use crate::expiry::Timers;
 use crate::hash::{KeyHash, Query};
 use crate::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard};
+use crate::tags::TagIndex;
 
 pub(super) type Pair<K, V> = (K, SharedValue<Slot<V>>);
 pub(super) type Entries<K, V> = RawTable<Pair<K, V>>;
@@ -22,6 +23,7 @@ pub(super) type States<K, V> = HashTable<KeyState<K, V>>;
 pub(super) struct Side<K, V> {
     pub(super) timers: Timers,
     pub(super) states: States<K, V>,
+    pub(super) tags: Option<Box<TagIndex<K>>>,
 }
 
 /// The larger parts are made on first use, so that an empty table is small.
@@ -50,7 +52,7 @@ impl<K, V> Shard<K, V> {
 
     #[inline]
     pub(super) fn lock_side(&self) -> MutexGuard<'_, Side<K, V>> {
-        let empty = || Side { timers: Timers::default(), states: HashTable::new() };
+        let empty = || Side { timers: Timers::default(), states: HashTable::new(), tags: None };
         self.side.get_or_init(|| Box::new(Mutex::new(empty()))).lock()
     }
 

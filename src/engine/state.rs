@@ -19,8 +19,10 @@ use crate::eviction::Budget;
 use crate::expiry::{Expirer, Limits, Rules};
 use crate::hash::{KeyHash, Query};
 use crate::load_queue::LoadQueue;
+use crate::pace::Steps;
 use crate::stats::{Counter, Counters};
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
+use crate::tags::Tagging;
 use crate::tasks::Tasks;
 use crate::{Entry, Expiry, Key, TableInfo, Value};
 
@@ -46,11 +48,13 @@ pub(crate) struct Engine<K, V> {
     pub(crate) events: Arc<Hub<K, V>>,
     pub(super) budget: OnceLock<Box<Budget>>,
     pub(super) weigher: Option<Weigher<K, V>>,
+    pub(crate) tagging: Option<Tagging<K, V>>,
     /// The part of the budget that key states take, which `weight` must not show.
     pub(super) hidden_weight: AtomicU64,
     /// The table was built with no budget, and no `resize` has yet given all its entries seats.
     pub(super) has_unseated: AtomicBool,
     pub(super) resizes_running: AtomicUsize,
+    is_shared: bool,
     pub(crate) loading: LoadSettings,
     pub(crate) load_queue: Option<Arc<LoadQueue>>,
     /// A lock for each key that calls of `compute` are using or waiting for.
@@ -85,9 +89,11 @@ impl<K: Key, V: Value> Engine<K, V> {
             events: Hub::new(name.clone(), settings.event_buffer),
             budget: budget.map_or_else(OnceLock::new, OnceLock::from),
             weigher,
+            tagging: settings.tags_by.map(|tags_of| Tagging { tags_of, log: Arc::default() }),
             hidden_weight: AtomicU64::new(0),
             has_unseated: AtomicBool::new(max.is_none()),
             resizes_running: AtomicUsize::new(0),
+            is_shared: settings.is_shared,
             loading: settings.loading,
             load_queue,
             compute_turns: OnceLock::new(),
@@ -216,6 +222,9 @@ impl<K: Key, V: Value> Engine<K, V> {
 pub(crate) trait Measured: Any + Send + Sync {
     fn info(&self, name: &str) -> TableInfo;
 
+    /// No steps for a shared table's copies, which the store would only give again.
+    fn invalidate_local_tag(self: Arc<Self>, tag: &str) -> Steps;
+
     #[cfg(feature = "metrics")]
     fn counters(&self) -> &Counters;
 }
@@ -224,6 +233,13 @@ impl<K: Key, V: Value> Measured for Engine<K, V> {
     fn info(&self, name: &str) -> TableInfo {
         let (len, stats) = (self.counters.len(), self.counters.snapshot());
         TableInfo { name: name.into(), len, weight: self.weight(), stats }
+    }
+
+    fn invalidate_local_tag(self: Arc<Self>, tag: &str) -> Steps {
+        match self.is_shared {
+            true => Box::new(std::iter::empty()),
+            false => Box::new(Self::invalidate_tag(self, tag.to_string(), |_, _| {})),
+        }
     }
 
     #[cfg(feature = "metrics")]

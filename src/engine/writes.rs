@@ -1,6 +1,7 @@
 //! Writes to one key.
 
 use super::shard::is_key;
+use super::writer::label;
 use super::{Engine, Slot, Writer};
 use crate::clock::MILLISECOND;
 use crate::expiry::{Limits, Metadata};
@@ -17,11 +18,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         let (mut entries, mut now) = self.lock(shard, Some(self.make_room(Some(weight))));
         if let Some((_, old)) = entries.get_mut(hash.wide(), is_key(hash, &key)) {
             // Most overwrites need only a swap: the old entry is surely live, its timer and seat
-            // serve the new one, and nobody listens. Timers go by the millisecond.
+            // serve the new one, it has no tags, and nobody listens. Timers go by the millisecond.
             let (old, meta) = (old.get_mut(), Metadata::new(now, limits));
             let served = now + MILLISECOND..=meta.deadline().next_multiple_of(MILLISECOND);
             if served.contains(&old.meta.deadline())
                 && !old.meta.has_key_state()
+                && self.tagging.is_none()
                 && !self.events.wants(&self.shards[shard].outbox, hash)
                 && self.budget.get().is_none_or(|budget| budget.touch_if_weighs(old.seat, weight))
             {
@@ -74,9 +76,10 @@ impl<K: Key, V: Value> Engine<K, V> {
         };
         new = Slot::new(hash, f(&old.value), old.meta.updated(now));
         let weight = self.weigh(stored, &new.value);
+        let label = label(self.tagging.as_ref(), stored, &new.value);
         result = new.value.clone();
         writer.revoke(hash, key);
-        writer.replace(key, &mut new, weight);
+        writer.replace(key, &mut new, weight, label);
         Some(result)
     }
 

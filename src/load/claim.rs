@@ -47,7 +47,7 @@ impl<K: Key, V: Value> Claim<K, V> {
         key: K,
         terms: Terms,
     ) -> Self {
-        let flight = Flight::new(terms, writer.now);
+        let flight = Flight::new(terms, writer.now, engine.watch_tags());
         writer.edit_state(hash, &key, |_, state| state.flight = Some(flight.clone()));
         Self::new(engine, hash, key, flight)
     }
@@ -67,7 +67,7 @@ impl<K: Key, V: Value> Claim<K, V> {
 
     /// A claim that never stood, so its answer is not stored.
     pub(super) fn revoked(engine: &Engine<K, V>, key: K, terms: Terms) -> Self {
-        Self::new(engine, engine.hash(&key), key, Flight::new(terms, engine.clock.now()))
+        Self::new(engine, engine.hash(&key), key, Flight::new(terms, engine.clock.now(), None))
     }
 
     fn new(engine: &Engine<K, V>, hash: KeyHash, key: K, flight: Arc<Flight<V>>) -> Self {
@@ -103,7 +103,7 @@ impl<K: Key, V: Value> Claim<K, V> {
             }
             None if is_old => {
                 writer.edit_state(hash, &key, |_, state| state.paused_until = until);
-                let mut claim = Self::new(engine, hash, key, Flight::new(terms, now));
+                let mut claim = Self::new(engine, hash, key, Flight::new(terms, now, None));
                 claim.is_detached = true;
                 Some(claim)
             }
@@ -188,8 +188,13 @@ impl<K: Key, V: Value> Claim<K, V> {
         let weight = engine.weigh(&key, &value);
         let mut new;
         let mut writer = engine.write_at(hash, engine.make_room(Some(weight)));
+        let is_outdated = engine.is_outdated(self.flight.watch.as_deref(), &key, &value);
+        if is_outdated {
+            self.flight.is_outdated.store(true, SeqCst);
+        }
         let (born, state) = (writer.now.saturating_sub(age), writer.state_of(hash, &self.flight));
-        let Some(is_computing) = state.map(|state| state.is_computing) else {
+        let Some(is_computing) = state.map(|state| state.is_computing).filter(|_| !is_outdated)
+        else {
             self.end(&mut writer);
             return Slot::new(hash, value, Metadata::new(born, limits));
         };
@@ -221,6 +226,9 @@ impl<K: Key, V: Value> Claim<K, V> {
         let is_computing =
             writer.state_of(hash, &self.flight).is_some_and(|state| state.is_computing);
         let (now, stands) = (writer.now, self.end(&mut writer));
+        if absence.is_ok() && self.flight.watch.as_ref().is_some_and(|it| it.has_seen_any()) {
+            self.flight.is_outdated.store(true, SeqCst);
+        }
         if stands && absence.is_ok() {
             writer.delete_unseen(hash, key);
             self.spare_compute(&mut writer, is_computing);
@@ -232,7 +240,8 @@ impl<K: Key, V: Value> Claim<K, V> {
             writer.edit_state(hash, key, |_, state| state.paused_until = until);
         } else if stands {
             let span = if absence.is_ok() { settings.not_found_ttl } else { backoff };
-            writer.remember(hash, key, absence.clone(), until.min(clock::after(now, span)));
+            let until = until.min(clock::after(now, span));
+            writer.remember(hash, key, absence.clone(), until, self.flight.mark());
         }
         absence.map(|()| None).map_err(|error| Failure { error, stale })
     }

@@ -48,7 +48,7 @@ impl<'a, K: Key, V: Value, S: Source> Reader<'a, K, V, S> {
     /// Waits for other callers' loads, until one has an outcome that this caller can return, or
     /// the claim is this caller's.
     pub(super) fn seek(&mut self, key: impl Fn() -> K) -> impl Future<Output = Staked<'a, K, V>> {
-        let mut seeker = Seeker::new(self.source.terms());
+        let mut seeker = Seeker::new(self.source.terms(), self.engine.tag_mark());
         async move {
             loop {
                 let distrust = self.source.distrust();
@@ -149,8 +149,10 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
     /// A `read` of many keys, whose claims share jobs.
     pub(crate) async fn read_many(mut self, keys: Vec<K>) -> Result<HashMap<K, V>, Error> {
         cooperate().await;
-        let (seeker, mut found) =
-            (Seeker::new(self.source.terms()), HashMap::with_capacity(keys.len()));
+        let (seeker, mut found) = (
+            Seeker::new(self.source.terms(), self.engine.tag_mark()),
+            HashMap::with_capacity(keys.len()),
+        );
         let (mut missed, mut old, mut waiters) = (Vec::new(), Vec::new(), Vec::new());
         let mut seen = HashSet::with_capacity_and_hasher(keys.len(), RandomState::default());
         for (key, count) in keys.iter().zip(1..) {

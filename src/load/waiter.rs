@@ -55,8 +55,10 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
             }
             let state = writer.state(hash, &key);
             let stale = state.and_then(|state| state.stale());
+            let takes_a_miss = own.guarantee != Guarantee::Finds
+                && state.is_some_and(|state| state.absence_mark == engine.tag_mark());
             match state.and_then(|state| state.absence.clone()) {
-                Some(Ok(())) if own.guarantee != Guarantee::Finds => return known(Ok(None)),
+                Some(Ok(())) if takes_a_miss => return known(Ok(None)),
                 Some(Err(error)) if !own.is_init() => {
                     return known(Err(Failure { error, stale: stale.cloned() }));
                 }
@@ -134,7 +136,7 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
 }
 
 pub(super) fn landed<V>(terms: Terms, outcome: Outcome<V>) -> Arc<Flight<V>> {
-    let flight = Flight::new(terms, 0);
+    let flight = Flight::new(terms, 0, None);
     _ = flight.outcome.set(outcome);
     flight
 }

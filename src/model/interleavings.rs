@@ -100,9 +100,21 @@ fn no_load_undoes_an_invalidation() {
         now(table.delete(&0));
         assert!(table.peek(&0).is_none_or(|entry| entry.value >= version));
     }
+    fn commit_then_invalidate_tag(table: &Numbers) {
+        let version = VERSION.with(|version| version.fetch_add(1, SeqCst)) + 1;
+        now(table.invalidate_tag("tag"));
+        assert!(table.peek(&0).is_none_or(|entry| entry.value >= version));
+        assert_eq!(finish(table.get_or_init(&0, || async { version })), version);
+    }
     fn beside_a_delete(first: fn(&Numbers), second: fn(&Numbers)) {
-        let table = Table::new();
-        race(&table, &[first, second, commit_then_delete], async {
+        run(Table::new(), [first, second, commit_then_delete]);
+    }
+    fn beside_a_tag(first: fn(&Numbers), second: fn(&Numbers)) {
+        let table = Table::builder().tags_by(|_, _| ["tag"]).build();
+        run(table, [first, second, commit_then_invalidate_tag]);
+    }
+    fn run(table: Numbers, threads: [fn(&Numbers); 3]) {
+        race(&table, &threads, async {
             tokio::time::sleep(ms(1)).await;
             let version = VERSION.with(|version| version.load(SeqCst));
             assert!(table.peek(&0).is_none_or(|entry| entry.value == version));
@@ -113,6 +125,8 @@ fn no_load_undoes_an_invalidation() {
     check(|| beside_a_delete(read, init));
     check(|| beside_a_delete(init, sync_init));
     check(|| beside_a_delete(sync_init, compute));
+    check(|| beside_a_tag(init, sync_init));
+    check(|| beside_a_tag(sync_init, compute));
 }
 
 #[test]

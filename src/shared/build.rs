@@ -61,6 +61,7 @@ impl<K: Key + Serialize + DeserializeOwned, V: Value, L> Builder<K, V, L> {
         loader: fn(L) -> Option<UserLoader<K, V>>,
     ) -> Result<SharedTable<K, V>, Error> {
         self.settings.rules.longest_life = clock::span(self.local_ttl);
+        self.settings.is_shared = true;
         let table = build_table(self.settings);
         Ok(SharedTable { node: Node::join(&table.engine, store, loader(self.loader))?, table })
     }

@@ -42,6 +42,26 @@ impl<K: Key, V: Value> Table<K, V> {
         tracing::debug!(table = self.name(), "cleared");
     }
 
+    /// Deletes every entry and stale value that has this tag from
+    /// [`tags_by`](crate::Builder::tags_by), and forgets all remembered misses.
+    ///
+    /// A load that is running is not kept if its value turns out to have the tag, and reads that
+    /// start after this call do not get that value. Cancelling it once it has begun finishes the
+    /// work at once, without yielding.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let ports = ebbcache::Table::builder().tags_by(|_, country: &&str| [*country]).build();
+    /// ports.set("dover", "uk").await;
+    /// ports.set("calais", "fr").await;
+    /// ports.invalidate_tag("uk").await;
+    /// assert!(ports.contains("calais") && !ports.contains("dover"));
+    /// # });
+    /// ```
+    pub async fn invalidate_tag(&self, tag: &str) {
+        run_in_slices(self.engine.invalidate_own_tag(tag)).await;
+    }
+
     /// Sets the budget, in entries or, with a weigher, in weight, and evicts until it is met. It
     /// also bounds a table that was built without one.
     ///

@@ -53,10 +53,12 @@ impl<K: Key, V: Value> Table<K, V> {
             contain(&engine.name, || locks.remove_if(key, |_, lock| Arc::strong_count(lock) == 1));
         });
         let _turn = lock.lock().await;
-        let unfinished =
-            guard((), |()| _ = contain(&engine.name, || engine.end_compute(key, Change::Keep)));
+        let unfinished = guard((), |()| {
+            _ = contain(&engine.name, || engine.end_compute(key, Change::Keep, None))
+        });
+        let watch = engine.watch_tags();
         let change = f(engine.begin_compute(key)).await?;
-        let value = engine.end_compute(key, change);
+        let value = engine.end_compute(key, change, watch.as_ref());
         ScopeGuard::into_inner(unfinished);
         Ok(value)
     }

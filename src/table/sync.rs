@@ -146,6 +146,11 @@ impl<K: Key, V: Value> SyncTable<'_, K, V> {
         tracing::debug!(table = &*self.engine.name, "cleared");
     }
 
+    /// Deletes all that has this tag: see [`Table::invalidate_tag`].
+    pub fn invalidate_tag(&self, tag: &str) {
+        self.engine.invalidate_own_tag(tag).for_each(drop);
+    }
+
     /// Sets the budget, and evicts until it is met: see [`Table::resize`].
     pub fn resize(&self, max: u64) {
         self.engine.resize(max).for_each(drop);

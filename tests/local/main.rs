@@ -23,5 +23,6 @@ mod slow_sources;
 mod support;
 mod sync_calls;
 mod table;
+mod tags;
 mod traces;
 mod user_code;

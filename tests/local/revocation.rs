@@ -8,11 +8,11 @@ use crate::support::*;
 
 type Rows = LoadingTable<u32, usize>;
 
-const PATHS: [&str; 7] =
+pub const PATHS: [&str; 7] =
     ["get", "get_entry", "get_many", "get_via", "get_or_load", "get_or_init", "refresh"];
 pub const WRITES: usize = 9;
 
-async fn load(table: &Rows, path: &str) -> Option<usize> {
+pub async fn load(table: &Rows, path: &str) -> Option<usize> {
     let slowly = async {
         sleep(ms(100)).await;
         1

@@ -7,6 +7,7 @@ use dashmap::SharedValue;
 use scopeguard::{ScopeGuard, guard};
 
 use super::Writer;
+use super::tagging::{Label, label};
 use crate::clock::{NEVER, Tick};
 use crate::engine::effects::{Effects, Garbage};
 use crate::engine::shard::{Pair, is_key, rehash};
@@ -46,23 +47,34 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     #[inline(always)]
     pub(crate) fn put(&mut self, new: &mut Option<(K, Slot<V>)>, weight: u64) {
         let (engine, Some((key, slot))) = (self.effects.engine, &mut *new) else { return };
+        let label = label(engine.tagging.as_ref(), key, &slot.value);
         if self.revoke(slot.hash, &*key) {
-            return self.replace(&*key, slot, weight);
+            return self.replace(&*key, slot, weight, label);
         }
         if self.effects.is_heard(slot.hash) {
             let event = Event::Added { key: key.clone(), entry: engine.describe(slot) };
             self.effects.announce(slot.hash, event);
         }
         engine.counters.add(Counter::Added, 1);
-        if let Some((key, slot)) = new.take() {
+        let Some((key, slot)) = new.take() else { return };
+        if label.is_none_or(|label| self.tag(slot.hash, label)) {
             self.install(key, slot, weight, NEVER);
+        } else {
+            self.discard(key, slot, Counter::Evicted);
         }
     }
 
     /// Swaps `new` with the key's live entry.
-    pub(crate) fn replace(&mut self, key: impl Query<K>, new: &mut Slot<V>, weight: u64) {
+    pub(in crate::engine) fn replace(
+        &mut self,
+        key: impl Query<K>,
+        new: &mut Slot<V>,
+        weight: u64,
+        label: Label<K>,
+    ) {
         let (hash, now) = (new.hash, self.now);
-        self.change(hash, key, |effects, key, slot| {
+        let fits = label.as_ref().is_none_or(|(_, tags)| tags.is_some());
+        let stays = self.change(hash, key, |effects, key, slot| {
             if effects.is_heard(hash) {
                 let (key, entry) = (key.clone(), effects.engine.describe(new));
                 // If the next clone panics, this copy is dropped after the lock.
@@ -73,8 +85,12 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             }
             new.seat = slot.seat;
             swap(slot, new);
-            slot.meta.is_live(now) && effects.reseat(&mut slot.seat, hash, weight)
+            fits && slot.meta.is_live(now) && effects.reseat(&mut slot.seat, hash, weight)
         });
+        match label {
+            Some(label) if stays || !fits => _ = self.tag(hash, label),
+            label => self.effects.drop_later(label.map(|(key, _)| Garbage::Key(key))),
+        }
     }
 
     /// Gives the key's live entry new times.
@@ -86,16 +102,16 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         });
     }
 
-    /// `edit` says whether the entry may stay. It is changed where it lies, since taking it out
-    /// would write to cache lines that every search of the shard reads.
+    /// `edit` says whether the entry may stay, and so does this. It is changed where it lies,
+    /// since taking it out would write to cache lines that every search of the shard reads.
     fn change(
         &mut self,
         hash: KeyHash,
         key: impl Query<K>,
         edit: impl FnOnce(&mut Effects<'_, K, V>, &K, &mut Slot<V>) -> bool,
-    ) {
+    ) -> bool {
         let Some((key, slot)) = self.entries.get_mut(hash.wide(), is_key(hash, key)) else {
-            return;
+            return false;
         };
         let (filed, address) = (slot.get().meta.deadline(), ptr::from_ref(slot));
         let stays = edit(&mut self.effects, key, slot.get_mut());
@@ -105,6 +121,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         } else if !stays && let Some((key, slot)) = self.take(hash, |at| ptr::eq(&at.1, address)) {
             self.discard(key, slot, Counter::Evicted);
         }
+        stays
     }
 
     /// Puts an entry in the map, unless it is due or too heavy. It has a timer due by `filed`.
@@ -199,6 +216,9 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         self.effects.unseat(&mut slot.seat);
         if slot.meta.has_key_state() {
             self.end_pause(slot.hash);
+        }
+        if engine.tagging.is_some() {
+            self.untag_unless_stale(slot.hash, &key);
         }
         if !is_heard {
             self.effects.drop_later(Some(Garbage::Key(key)));

@@ -16,6 +16,7 @@ use crate::engine::shard::is_key;
 use crate::engine::{Flight, KeyState, Slot};
 use crate::eviction::Seat;
 use crate::hash::{ByteCount, KeyHash, Query};
+use crate::tags::Mark;
 use crate::{Error, Key, Value};
 
 /// A weighted budget has room for this many absences, in case its unit is not the byte.
@@ -129,13 +130,15 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         self.edit_states(hash, |state| state.paused_until != 0, |state| state.paused_until = 0);
     }
 
-    /// Has loading reads of a key that is not live answered with `absence`.
+    /// Has loading reads of a key that is not live answered with `absence`, from a load that began
+    /// at `mark`.
     pub(crate) fn remember(
         &mut self,
         hash: KeyHash,
         key: &K,
         absence: Result<(), Error>,
         until: Tick,
+        mark: Mark,
     ) {
         if until <= self.now {
             return;
@@ -147,7 +150,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
                 state.stale.is_some() || writer.effects.reseat(&mut state.seat, hash, weight);
             let old = state.absence.replace(absence);
             writer.effects.drop_later(old.and_then(Result::err).map(Garbage::Error));
-            state.absence_until = if fits { until } else { 0 };
+            (state.absence_until, state.absence_mark) = (if fits { until } else { 0 }, mark);
         });
     }
 
@@ -201,8 +204,11 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         for end in [&mut state.stale_until, &mut state.absence_until, &mut state.paused_until] {
             *end = if *end <= self.now { 0 } else { *end };
         }
-        self.effects
-            .drop_later(state.stale.take_if(|_| state.stale_until == 0).map(Garbage::Stale));
+        let stale = state.stale.take_if(|_| state.stale_until == 0);
+        if stale.is_some() && self.effects.engine.tagging.is_some() {
+            self.untag(state.hash, &state.key);
+        }
+        self.effects.drop_later(stale.map(Garbage::Stale));
         let ended = state.absence.take_if(|_| state.absence_until == 0);
         self.effects.drop_later(ended.and_then(Result::err).map(Garbage::Error));
         let has_answers = state.stale.is_some() || state.absence.is_some();

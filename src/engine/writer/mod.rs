@@ -7,10 +7,12 @@
 mod distrust;
 mod entries;
 mod key_states;
+mod tagging;
 mod timing;
 
 pub(crate) use distrust::Distrust;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+pub(super) use tagging::label;
 
 use dashmap::RwLockWriteGuard;
 

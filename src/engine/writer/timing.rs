@@ -51,7 +51,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         {
             handled += 1;
             self.reap_hash(hash, Some(&mut seats));
-            let Some(Side { timers, states }) = self.side.as_deref_mut() else { break };
+            let Some(Side { timers, states, .. }) = self.side.as_deref_mut() else { break };
             match first_deadline(&self.entries, states, hash) {
                 NEVER => {}
                 deadline => timers.file(hash, deadline, now),
@@ -93,7 +93,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         if was_due + grace <= self.now {
             self.reap(REAPED_BY_A_WRITE);
         }
-        let (now, Some(Side { timers, states })) = (self.now, self.side.as_deref_mut()) else {
+        let (now, Some(Side { timers, states, .. })) = (self.now, self.side.as_deref_mut()) else {
             return;
         };
         if timers.is_bloated(held) && held <= SMALL_SHARD {

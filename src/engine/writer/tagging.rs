@@ -1,0 +1,83 @@
+//! A writer's work on the tag index. A key is there while it has an entry or a stale value.
+
+use super::Writer;
+use crate::contain::contain;
+use crate::engine::KeyState;
+use crate::engine::effects::Garbage;
+use crate::hash::KeyHash;
+use crate::tags::{Tagging, Tags};
+use crate::{Key, Value};
+
+/// What the index takes for a new value. User code makes it, before a write's first change.
+pub(in crate::engine) type Label<K> = Option<(K, Tags)>;
+
+#[inline]
+pub(in crate::engine) fn label<K: Key, V>(
+    tagging: Option<&Tagging<K, V>>,
+    key: &K,
+    value: &V,
+) -> Label<K> {
+    tagging.map(|tagging| (key.clone(), (tagging.tags_of)(key, value)))
+}
+
+impl<K: Key, V: Value> Writer<'_, K, V> {
+    /// Gives the key its new tags, and says whether they are within the limits.
+    #[inline(never)]
+    pub(super) fn tag(&mut self, hash: KeyHash, (key, tags): (K, Tags)) -> bool {
+        self.untag(hash, &key);
+        let fits = tags.is_some();
+        match tags.filter(|tags| !tags.is_empty()) {
+            Some(tags) => self.side().tags.get_or_insert_default().insert(hash, key, tags),
+            None => self.effects.drop_later(Some(Garbage::Key(key))),
+        }
+        self.effects.has_excess_tags |= !fits;
+        fits
+    }
+
+    #[inline(never)]
+    pub(super) fn untag(&mut self, hash: KeyHash, key: &K) {
+        let table = &self.effects.engine.name;
+        let is_key = |other: &K| contain(table, || other == key) == Some(true);
+        let copy = self.side().tags.as_mut().and_then(|index| index.remove(hash, is_key));
+        self.effects.drop_later(copy.map(Garbage::Key));
+    }
+
+    /// For an entry that has left.
+    #[inline(never)]
+    pub(super) fn untag_unless_stale(&mut self, hash: KeyHash, key: &K) {
+        let table = &self.effects.engine.name;
+        let is_its_stale = |state: &KeyState<K, V>| {
+            state.stale.is_some() && contain(table, || state.key == *key) == Some(true)
+        };
+        if self.states().and_then(|states| states.find(hash.wide(), is_its_stale)).is_none() {
+            self.untag(hash, key);
+        }
+    }
+
+    /// Deletes the entries and stale values that have both the hash and the tag, and shows `visit`
+    /// each live one. A load that would replace a stale value goes on.
+    pub(in crate::engine) fn delete_tagged(
+        &mut self,
+        hash: KeyHash,
+        tag: &str,
+        mut visit: impl FnMut(&K, &V),
+    ) {
+        while let Some(key) = self.side().tags.as_ref().and_then(|it| it.key_with(hash, tag)) {
+            let key = key.clone();
+            if let Some((key, slot)) = self.live(hash, &key) {
+                visit(key, &slot.value);
+            }
+            if self.live(hash, &key).is_some() {
+                self.delete_unseen(hash, &key);
+            }
+            let is_its_stale = |state: &KeyState<K, V>| state.stale.is_some() && state.key == key;
+            self.edit_states(hash, is_its_stale, |state| state.stale_until = 0);
+            self.untag(hash, &key);
+            self.effects.drop_later(Some(Garbage::Key(key)));
+        }
+    }
+
+    pub(in crate::engine) fn hashes_with(&mut self, tag: &str) -> Vec<KeyHash> {
+        self.side().tags.as_ref().map(|index| index.hashes_with(tag)).unwrap_or_default()
+    }
+}
