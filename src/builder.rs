@@ -36,6 +36,7 @@ const MAX_EVENT_BUFFER: usize = 1 << 20;
 pub struct Builder<K, V, L = NoLoader> {
     pub(crate) settings: Settings<K, V>,
     pub(crate) local_ttl: Duration,
+    pub(crate) keep_reports_for: Option<Duration>,
     pub(crate) loader: L,
 }
 
@@ -52,6 +53,7 @@ impl<K: Key, V: Value> Table<K, V> {
         Builder {
             settings: Settings::default(),
             local_ttl: Duration::from_secs(60),
+            keep_reports_for: None,
             loader: NoLoader(()),
         }
     }
@@ -352,6 +354,14 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
         self
     }
 
+    /// Makes a shared table's store remember each entry that expires, until a listener from
+    /// `expirations` takes it, or for `keep_for`, which is at least 1 s. The store then holds each
+    /// value that has a deadline twice. Other tables ignore it. `Expirations` has an example.
+    pub fn report_expirations(mut self, keep_for: Duration) -> Self {
+        self.keep_reports_for = Some(keep_for.max(Duration::from_secs(1)));
+        self
+    }
+
     /// Puts `loader` behind misses. [`Loader`] has an example.
     pub fn loader(self, loader: impl Loader<K, V>) -> Builder<K, V, WithLoader<K, V>> {
         self.with_loader(UserLoader::Single(Arc::new(loader)))
@@ -375,7 +385,8 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
 
     fn with_loader(mut self, loader: UserLoader<K, V>) -> Builder<K, V, WithLoader<K, V>> {
         self.settings.has_batch_loader = loader.takes_batches();
-        Builder { settings: self.settings, local_ttl: self.local_ttl, loader: WithLoader(loader) }
+        let Self { settings, local_ttl, keep_reports_for, .. } = self;
+        Builder { settings, local_ttl, keep_reports_for, loader: WithLoader(loader) }
     }
 }
 

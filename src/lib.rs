@@ -46,6 +46,6 @@ pub use load::{BatchLoader, Loader};
 #[cfg(feature = "metrics")]
 pub use report::report_metrics;
 #[cfg(feature = "shared")]
-pub use shared::{Credentials, SharedTable, Store, StoreBuilder};
+pub use shared::{Credentials, Expirations, SharedTable, Store, StoreBuilder};
 pub use stats::{Stats, TableInfo};
 pub use table::{Iter, LoadingTable, SyncTable, Table, WeakLoadingTable, WeakTable};

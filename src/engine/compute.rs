@@ -1,6 +1,11 @@
 //! The two ends of a `compute`. In between, a mark in the key's state says that no write has come.
 
+use std::sync::Arc;
+
+use scopeguard::guard;
+
 use super::{Engine, Slot};
+use crate::contain::contain;
 use crate::expiry::Metadata;
 use crate::tags::Watch;
 use crate::{Expiry, Key, Value};
@@ -20,6 +25,18 @@ pub enum Change<V> {
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
+    /// Waits for earlier callers with this key. The turn lasts until the result is dropped.
+    pub(crate) async fn take_turn(&self, key: &K) -> impl Send + Sync {
+        let locks = self.compute_turns.get_or_init(Default::default);
+        let lock = Arc::clone(&locks.entry(key.clone()).or_default());
+        // The last caller to leave takes the key's lock away.
+        let lock = guard(lock, |lock| {
+            drop(lock);
+            contain(&self.name, || locks.remove_if(key, |_, lock| Arc::strong_count(lock) == 1));
+        });
+        (Arc::clone(&lock).lock_owned().await, lock)
+    }
+
     /// Gives the live value. The caller has the key's turn.
     pub(crate) fn begin_compute(&self, key: &K) -> Option<V> {
         let hash = self.hash(key);

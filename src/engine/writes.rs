@@ -42,7 +42,7 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     pub(crate) fn set_if_absent(&self, key: K, value: V, expiry: Expiry) -> bool {
         let (hash, limits) = (self.hash(&key), self.limits(expiry, &key, &value));
-        self.set_if(key, value, limits, |writer, key| writer.live(hash, key).is_none())
+        self.set_if(key, value, limits, |writer, key, _| writer.live(hash, key).is_none())
     }
 
     /// Stores an entry if `is_allowed` says so under the lock, and says whether it did.
@@ -51,12 +51,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         key: K,
         value: V,
         limits: Limits,
-        is_allowed: impl FnOnce(&mut Writer<'_, K, V>, &K) -> bool,
+        is_allowed: impl FnOnce(&mut Writer<'_, K, V>, &K, &V) -> bool,
     ) -> bool {
         let (hash, weight) = (self.hash(&key), self.weigh(&key, &value));
         let mut new;
         let mut writer = self.write_at(hash, self.make_room(Some(weight)));
-        if !is_allowed(&mut writer, &key) {
+        if !is_allowed(&mut writer, &key, &value) {
             return false;
         }
         new = Some((key, Slot::new(hash, value, Metadata::new(writer.now, limits))));

@@ -62,7 +62,8 @@ impl<K: Key + Serialize + DeserializeOwned, V: Value, L> Builder<K, V, L> {
     ) -> Result<SharedTable<K, V>, Error> {
         self.settings.rules.longest_life = clock::span(self.local_ttl);
         self.settings.is_shared = true;
-        let table = build_table(self.settings);
-        Ok(SharedTable { node: Node::join(&table.engine, store, loader(self.loader))?, table })
+        let (table, loader) = (build_table(self.settings), loader(self.loader));
+        let node = Node::join(&table.engine, store, loader, self.keep_reports_for)?;
+        Ok(SharedTable { node, table })
     }
 }

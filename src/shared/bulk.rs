@@ -66,6 +66,32 @@ where
         Ok(())
     }
 
+    /// Deletes every entry of this table that has this tag from
+    /// [`tags_by`](crate::Builder::tags_by), on every node. A load that is running anywhere is not
+    /// kept if its value turns out to have the tag.
+    ///
+    /// It is not atomic. If it fails or is cancelled, the node repeats it when it can, and until
+    /// then takes such values for missing. It fails with `Config` on a table without `tags_by`.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let builder = ebbcache::Table::<u32, String>::builder().name("orders");
+    /// let builder = builder.tags_by(|_, customer| [format!("customer:{customer}")]);
+    /// let orders = builder.build_shared(&ebbcache::Store::memory()).await?;
+    /// orders.set_many([(1, "acme".into()), (2, "other".into())]).await?;
+    /// orders.invalidate_tag("customer:acme").await?;
+    /// assert_eq!(orders.get_many([1, 2]).await?.len(), 1);
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub async fn invalidate_tag(&self, tag: &str) -> Result<(), Error> {
+        let node = &*self.node;
+        if !node.space.is_tagged {
+            return Err(node.lacks("invalidate_tag", "tags_by"));
+        }
+        let invalidated = node.store.invalidate(node.space.clone(), tag).await;
+        invalidated.inspect_err(|_| node.count(Counter::StoreErrors, 1))
+    }
+
     /// It stops at the first group that fails. `is_owed` says whether the keys that are left are
     /// then to be deleted, given whether that group was refused as `Overloaded`.
     async fn apply_in_groups<T>(
@@ -87,8 +113,9 @@ where
                 change.ok().and_then(|change| group.push(change.request.bytes(), change))
             });
             let applied = self.apply(full.unwrap_or_else(|| group.take())).await;
-            done += applied
+            let responses = applied
                 .inspect_err(|error| *was_refused = error.kind() == ErrorKind::Overloaded)?;
+            done += responses.iter().filter(|response| response.is_done()).count() as u64;
         }
         unencodable.map_or(Ok(done), Err)
     }

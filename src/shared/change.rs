@@ -6,12 +6,15 @@ use scopeguard::guard;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::store::{Action, EncodedKey, NewValue, Request, StoredExpiry, Token, new_token};
+use super::store::{
+    Action, EncodedKey, NewValue, Request, Response, StoredExpiry, Token, new_token,
+};
 use super::{SharedTable, codec};
 use crate::clock::Tick;
 use crate::contain::contain;
 use crate::expiry::Limits;
 use crate::pace::cooperate_after;
+use crate::tags::Watch;
 use crate::{Error, ErrorKind, Expiry, Key, Value};
 
 pub(super) struct Change<K, V> {
@@ -49,18 +52,26 @@ where
         expiry: Expiry,
     ) -> Result<Change<K, V>, Error> {
         let engine = &*self.table.engine;
-        let bytes =
-            codec::encode_value(&value).inspect_err(|_| drop(engine.delete_if(&key, |_| true)))?;
+        let bytes = self
+            .node
+            .encode(&key, &value, false)
+            .inspect_err(|_| drop(engine.delete_if(&key, |_| true)))?;
         let expiry = StoredExpiry::of(engine.rules.choose(expiry, Some((&key, &value))));
         let mut change =
-            self.change(key, action(NewValue { bytes, expiry, stamp: new_token() }))?;
+            self.change(key, action(NewValue { bytes, expiry, stamp: new_token(), mark: 0 }))?;
         change.local.new_entry = Some((value, expiry));
         Ok(change)
     }
 
-    /// Says how many of them stored a value or found one. It fails if any fails.
-    pub(super) async fn apply(&self, changes: Vec<Change<K, V>>) -> Result<u64, Error> {
-        let (node, sent) = (&*self.node, self.node.clock.now());
+    /// Says whether it stored a value or found one.
+    pub(super) async fn write(&self, change: Result<Change<K, V>, Error>) -> Result<bool, Error> {
+        Ok(self.apply(vec![change?]).await?.iter().all(Response::is_done))
+    }
+
+    /// It fails if any fails.
+    pub(super) async fn apply(&self, changes: Vec<Change<K, V>>) -> Result<Vec<Response>, Error> {
+        let (node, sent, watch) =
+            (&*self.node, self.node.clock.now(), self.table.engine.watch_tags());
         let (requests, locals): (Vec<_>, VecDeque<_>) =
             changes.into_iter().map(|Change { request, local }| (request, local)).unzip();
         node.pending.lock().extend(locals.iter().map(|local| (local.encoded.clone(), local.token)));
@@ -71,13 +82,14 @@ where
                 contain(&node.name, || node.drop_copy(&key, &encoded));
             }
         });
-        let (mut done, mut failure) = (0, None);
+        let (mut responses, mut failure) = (Vec::new(), None);
         for answer in node.call(requests).await {
             let Some(local) = unsettled.front_mut() else { break };
             let is_copy_right = match answer {
                 Ok(response) => {
-                    done += u64::from(response.is_done());
-                    self.settle(local, response.is_done(), sent)
+                    let is_done = response.is_done();
+                    responses.push(response);
+                    self.settle(local, is_done, sent, watch.as_ref())
                 }
                 Err(error) => {
                     // It may have reached the store, or may still.
@@ -93,11 +105,17 @@ where
             }
             unsettled.pop_front();
         }
-        cooperate_after(failure.map_or(Ok(done), Err)).await
+        cooperate_after(failure.map_or(Ok(responses), Err)).await
     }
 
     /// Keeps a value that was stored as a copy, and says whether the local table is now right.
-    fn settle(&self, local: &mut Local<K, V>, is_stored: bool, sent: Tick) -> bool {
+    fn settle(
+        &self,
+        local: &mut Local<K, V>,
+        is_stored: bool,
+        sent: Tick,
+        watch: Option<&Watch>,
+    ) -> bool {
         let (node, engine) = (&*self.node, &*self.table.engine);
         let Some((value, expiry)) = local.new_entry.take() else { return false };
         let is_latest = || node.pending.lock().remove(&local.encoded) == Some(local.token);
@@ -108,8 +126,8 @@ where
         }
         let until = node.copy_deadline(sent, expiry);
         let keep_copy = || {
-            engine.set_if(local.key.clone(), value, Limits::until(until), |writer, _| {
-                is_latest() && until > writer.now
+            engine.set_if(local.key.clone(), value, Limits::until(until), |writer, key, value| {
+                is_latest() && until > writer.now && !engine.is_outdated(watch, key, value)
             })
         };
         contain(&engine.name, keep_copy) == Some(true)

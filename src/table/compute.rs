@@ -1,7 +1,5 @@
 //! Changes to a key that take time to decide.
 
-use std::sync::Arc;
-
 use scopeguard::{ScopeGuard, guard};
 
 use super::Table;
@@ -45,14 +43,7 @@ impl<K: Key, V: Value> Table<K, V> {
         F: Future<Output = Result<Change<V>, E>>,
     {
         let (engine, key) = (&*self.engine, &key);
-        let locks = engine.compute_turns.get_or_init(Default::default);
-        let lock = Arc::clone(&locks.entry(key.clone()).or_default());
-        // The last caller to leave takes the key's lock away.
-        let lock = guard(lock, |lock| {
-            drop(lock);
-            contain(&engine.name, || locks.remove_if(key, |_, lock| Arc::strong_count(lock) == 1));
-        });
-        let _turn = lock.lock().await;
+        let _turn = engine.take_turn(key).await;
         let unfinished = guard((), |()| {
             _ = contain(&engine.name, || engine.end_compute(key, Change::Keep, None))
         });

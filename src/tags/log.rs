@@ -86,7 +86,7 @@ impl Watch {
         self.log.latest() != self.began
     }
 
-    pub(super) fn has_seen(&self, tags: &[String]) -> bool {
+    pub(crate) fn has_seen(&self, tags: &[String]) -> bool {
         let state = self.log.state.lock();
         let has_gap = self.log.latest() - self.began > state.order.len() as Mark;
         tags.iter().any(|tag| has_gap || state.marks.get(&**tag) > Some(&self.began))

@@ -98,6 +98,15 @@ impl Fleet {
         self.table(node).await
     }
 
+    /// A value's last digit is its tag.
+    pub fn tagging(&self) -> Builder<u32, u64> {
+        self.builder().tags_by(|_, value: &u64| [(value % 10).to_string()])
+    }
+
+    pub async fn tagged(&self, node: usize) -> Node {
+        self.tagging().build_shared(&self.stores[node]).await.unwrap()
+    }
+
     pub async fn pair(&self) -> (Node, Node) {
         (self.table(0).await, self.table(1).await)
     }
@@ -121,4 +130,10 @@ pub async fn copy(node: &Node, key: u32) -> Option<u64> {
     };
     eventually(is_settled).await;
     node.get(&key).await.unwrap()
+}
+
+/// Those of the keys that the node finds.
+pub async fn found(node: &Node, keys: std::ops::RangeInclusive<u32>) -> Vec<u32> {
+    let found = node.get_many(keys.clone()).await.unwrap();
+    keys.filter(|key| found.contains_key(key)).collect()
 }

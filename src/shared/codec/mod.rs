@@ -1,5 +1,6 @@
 //! Keys and values as a store holds them. `docs/stored-format.md` describes the bytes.
 
+mod envelope;
 mod fingerprint;
 mod readable;
 mod value;
@@ -13,6 +14,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use crate::{BoxError, Error, ErrorKind};
+pub(super) use envelope::{Digest, Envelope, digest, digests_in};
 pub(super) use value::{decode_value, encode_value};
 
 const MAX_KEY_BYTES: usize = 64 << 10;

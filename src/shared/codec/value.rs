@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 
 use super::fingerprint::fingerprint;
-use super::{Form, Serde, is_shallow, pack, readable, too_large, unpack, unserializable};
+use super::{Envelope, Form, Serde, is_shallow, pack, readable, too_large, unpack, unserializable};
 use crate::{BoxError, Error, ErrorKind};
 
 const MAX_VALUE_BYTES: usize = 32 << 20;
@@ -54,7 +54,7 @@ pub(in crate::shared) fn encode_value(value: &impl Serde) -> Result<Vec<u8>, Err
 }
 
 pub(in crate::shared) fn decode_value<V: DeserializeOwned>(bytes: &[u8]) -> Option<V> {
-    match bytes.split_first_chunk()? {
+    match Envelope::open(bytes).map_or(bytes, |envelope| envelope.value).split_first_chunk()? {
         (&PACKED, packed) => unpack(packed),
         (&READABLE, packed) if is_shallow(packed) => readable::read(packed).ok(),
         _ => None,

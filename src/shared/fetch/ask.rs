@@ -144,11 +144,11 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
             Ok(Response::Value(Stored { stamp, .. }) | Response::Doubted(stamp)) if can_load => {
                 return Next::AskAgain(Wanted { over: Some(stamp), ..key });
             }
-            Ok(Response::Larger(size)) => {
+            Ok(Response::Again(size)) => {
                 return Next::AskAgain(Wanted { size: Some(size), ..key });
             }
             Ok(Response::Busy) if self.waits_for_lease(position) => return Next::AskAgain(key),
-            Ok(Response::Granted) => self.leases.add(self.keys[position].clone()),
+            Ok(Response::Granted(mark)) => self.leases.add(self.keys[position].clone(), mark),
             Ok(_) => {}
             Err(error) => return self.go_without_store(position, error),
         }

@@ -6,7 +6,7 @@ use futures::channel::mpsc::UnboundedReceiver;
 use super::{Fetch, NOT_KEPT};
 use crate::clock::Tick;
 use crate::load::Answer;
-use crate::shared::codec::{self, Serde};
+use crate::shared::codec::Serde;
 use crate::shared::pacing::{Group, KEYS_PER_CALL};
 use crate::shared::store::{Action, NewValue, Request, Response, StoredExpiry};
 use crate::shared::trust::UNWATCHED_LIFE;
@@ -28,7 +28,7 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
             let (mut group, mut failed) = (Group::default(), Vec::new());
             for (position, answer) in answers {
                 match answer.and_then(|value| self.encode(position, value)) {
-                    Ok(loaded) if self.leases.has(&self.keys[position]) => {
+                    Ok(loaded) if self.leases.mark(&self.keys[position]).is_some() => {
                         if let Some(full) = group.push(loaded.bytes.len(), loaded) {
                             self.send(full).await;
                         }
@@ -49,9 +49,9 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
         let (Some(found), Some(engine)) = (&value, self.node.engine.upgrade()) else {
             return Ok(unstored(value));
         };
-        let entry = Some((&self.job.claims[position].key, found));
-        let expiry = StoredExpiry::of(engine.rules.choose(Expiry::DEFAULT, entry));
-        Ok(match self.encoded(codec::encode_value(found))? {
+        let key = &self.job.claims[position].key;
+        let expiry = StoredExpiry::of(engine.rules.choose(Expiry::DEFAULT, Some((key, found))));
+        Ok(match self.encoded(self.node.encode(key, found, true))? {
             Some(bytes) => Loaded { position, value, bytes, expiry },
             None => unstored(value),
         })
@@ -60,8 +60,10 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
     async fn send(&self, mut batch: Vec<Loaded<V>>) {
         let (node, sent, stamp) = (&*self.node, self.node.clock.now(), self.leases.token);
         let fills = batch.iter_mut().map(|Loaded { position, bytes, expiry, .. }| {
-            let value = NewValue { bytes: std::mem::take(bytes), expiry: *expiry, stamp };
-            Request::quiet(&node.space, self.keys[*position].clone(), Action::Fill(value))
+            let key = self.keys[*position].clone();
+            let mark = self.leases.mark(&key).unwrap_or_default();
+            let value = NewValue { bytes: std::mem::take(bytes), expiry: *expiry, stamp, mark };
+            Request::quiet(&node.space, key, Action::Fill(value))
         });
         let answers = node.call(fills.collect()).await;
         for (loaded, answer) in batch.into_iter().zip(answers) {

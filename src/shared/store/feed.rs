@@ -5,7 +5,8 @@ use std::sync::{Arc, Weak};
 
 use tokio::time::Instant;
 
-use super::request::Token;
+use super::request::{Token, new_token};
+use crate::pace::Steps;
 use crate::sync::Mutex;
 
 const VERSION: u8 = 1;
@@ -25,6 +26,17 @@ impl<'a> Notice<'a> {
             .concat()
     }
 
+    /// It names no table, so that 0.1.0 ignores it. Its key has the table, if any, and the tag.
+    pub(super) fn of_tag(table: &str, tag: &str, origin: Token) -> Vec<u8> {
+        let key = [&[table.len() as u8], table.as_bytes(), tag.as_bytes()].concat();
+        Notice { table: "", origin, key: Some(&key) }.encode()
+    }
+
+    fn as_tag(&self) -> Option<(&'a str, &'a str)> {
+        let (&table_len, rest) = self.key.filter(|_| self.table.is_empty())?.split_first()?;
+        str::from_utf8(rest).ok()?.split_at_checked(table_len.into())
+    }
+
     fn decode(bytes: &'a [u8]) -> Option<Self> {
         let (&[VERSION, has_key, table_len], rest) = bytes.split_first_chunk()? else {
             return None;
@@ -39,6 +51,10 @@ impl<'a> Notice<'a> {
 pub(crate) trait Follower: Send + Sync {
     fn noticed(&self, notice: &Notice<'_>);
     fn proved(&self, proof: Proof);
+    /// Removes the copies that have the tag.
+    fn drop_tagged(&self, tag: &str) -> Steps;
+    /// Runs the steps without holding up its caller for long.
+    fn run_soon(&self, steps: Steps);
 }
 
 #[derive(Clone, Copy, Default)]
@@ -49,11 +65,18 @@ pub(crate) enum Proof {
     Until(Option<Instant>),
 }
 
-#[derive(Default)]
 pub(crate) struct Feed {
+    /// A tag's notice that carries this is of an invalidation that the followers here have had.
+    pub(super) origin: Token,
     /// Held while followers are told of it, so that they hear changes in order.
     proof: Mutex<Proof>,
     followers: Mutex<HashMap<String, Vec<Weak<dyn Follower>>>>,
+}
+
+impl Default for Feed {
+    fn default() -> Self {
+        Self { origin: new_token(), proof: Mutex::default(), followers: Mutex::default() }
+    }
 }
 
 impl Feed {
@@ -80,9 +103,21 @@ impl Feed {
     /// A notice that does not decode could be about any key of any table.
     pub(super) fn deliver(&self, bytes: &[u8]) {
         let notice = Notice::decode(bytes);
+        if let Some(notice) = &notice
+            && let Some((table, tag)) = notice.as_tag()
+        {
+            let jobs = (notice.origin != self.origin).then(|| self.drop_tagged(table, tag));
+            return jobs.into_iter().flatten().for_each(|(node, steps)| node.run_soon(steps));
+        }
         let followers = self.followers_of(notice.as_ref().map(|notice| notice.table));
         let notice = notice.unwrap_or(Notice { table: "", origin: 0, key: None });
         followers.iter().for_each(|follower| follower.noticed(&notice));
+    }
+
+    /// An empty name stands for every table.
+    pub(super) fn drop_tagged(&self, table: &str, tag: &str) -> Vec<(Arc<dyn Follower>, Steps)> {
+        let followers = self.followers_of(Some(table).filter(|name| !name.is_empty()));
+        followers.iter().map(|follower| (follower.clone(), follower.drop_tagged(tag))).collect()
     }
 
     fn followers_of(&self, table: Option<&str>) -> Vec<Arc<dyn Follower>> {

@@ -16,14 +16,19 @@ use tokio::time::Instant;
 
 use super::feed::Notice;
 use crate::expiry::Fixed;
+use crate::tags::Mark;
 use crate::{Error, Expiry};
 
 /// Other nodes wait this long for a node that died while loading.
 pub(crate) const LEASE: Duration = Duration::from_secs(3);
+/// Other listeners wait this long for a report whose listener died.
+pub(crate) const CLAIM: Duration = Duration::from_secs(5);
+/// About how many keys one step of a clear, a list or a round trip of purges looks at.
+pub(super) const PAGE: usize = 1_000;
 /// A longer limit means never. CockroachDB's intervals end at 292 years.
-const LONGEST_LIMIT: Duration = Duration::from_secs(200 * 365 * 24 * 3_600);
+pub(crate) const LONGEST_LIMIT: Duration = Duration::from_secs(200 * 365 * 24 * 3_600);
 
-/// Names one lease, one stored value or one node. It is never 0.
+/// Names one lease, one stored value or one node. It is never 0, and is even only for a turn.
 pub(crate) type Token = i64;
 
 pub(crate) type EncodedKey = Arc<[u8]>;
@@ -37,12 +42,25 @@ pub(crate) fn new_token() -> Token {
 pub(crate) struct Space {
     /// The prefix and the table's name, escaped.
     pub(crate) path: Arc<str>,
+    /// Empty in the space that stands for every table of a prefix.
     pub(crate) table: Arc<str>,
     /// Its values can be loaded again, so deleting one too many does no harm.
     pub(crate) has_loader: bool,
+    pub(crate) is_tagged: bool,
+    /// How long it keeps a report, if it has reports.
+    pub(crate) keep_for: Option<Duration>,
 }
 
 impl Space {
+    /// Its entries have more in the store than their own records.
+    pub(crate) fn is_indexed(&self) -> bool {
+        self.is_tagged || self.keep_for.is_some()
+    }
+
+    pub(super) fn covers(&self, path: &[u8]) -> bool {
+        self.table.is_empty() || self.path.as_bytes() == path
+    }
+
     /// A notice that every node acts on, this one too. With no key, it is about the whole table.
     pub(super) fn notice_to_all(&self, key: Option<&[u8]>) -> Vec<u8> {
         Notice { table: &self.table, origin: new_token(), key }.encode()
@@ -51,7 +69,7 @@ impl Space {
 
 pub(crate) struct Request {
     pub(crate) space: Arc<Space>,
-    /// Empty for an action on the whole table.
+    /// Empty for an action on the whole table, and a tag's digest for a purge.
     pub(crate) key: EncodedKey,
     pub(crate) action: Action,
     /// What every node hears of a change or an announcement. Empty for other actions.
@@ -70,10 +88,16 @@ impl Request {
         Self { space: space.clone(), key, action: Action::Delete(reach), notice }
     }
 
+    /// Its key sets it apart from the others in its round trip.
+    pub(super) fn announcement(space: &Arc<Space>, notice: Vec<u8>) -> Self {
+        Self { space: space.clone(), key: notice[..].into(), action: Action::Announce, notice }
+    }
+
     /// About how much it sends and gets back.
     pub(crate) fn bytes(&self) -> usize {
         let value = match &self.action {
             Action::Read(read) => read.expected_bytes,
+            Action::Purge { .. } => 8 << 10,
             action => action.value().map_or(0, |value| value.bytes.len()),
         };
         self.key.len() + self.notice.len() + value
@@ -85,11 +109,12 @@ impl Request {
     }
 }
 
-/// A change, which is a set, an add, an expire or a delete, ends the key's lease and sends its
-/// notice, unless it is an add that loses. It is `Done` if it stored a value or found one.
+/// The actions from `Set` to `Delete` are changes. A change ends the key's lease and sends its
+/// notice, unless it loses. It is `Done` if it stored a value or found one.
 pub(crate) enum Action {
     Read(Read),
-    /// Stores a value if the lease that its stamp names still stands, and is then `Done`.
+    /// Stores a value if the lease that its stamp names still stands, and none of its tags has been
+    /// invalidated since its mark. It is then `Done`.
     Fill(NewValue),
     /// Makes a lease that still stands last for `span` from now.
     Hold {
@@ -99,6 +124,10 @@ pub(crate) enum Action {
     Set(NewValue),
     /// A set that loses to a live value.
     Add(NewValue),
+    Swap(Swap),
+    /// Adds the integer in `bytes` to the stored one, and gives the new `Value`. A new entry gets
+    /// the expiry, which is not zero. It loses wherever the server cannot add exactly.
+    Increment(NewValue),
     /// The expiry is not zero.
     Expire(StoredExpiry),
     Delete(Reach),
@@ -107,14 +136,46 @@ pub(crate) enum Action {
         cursor: Vec<u8>,
         reach: Reach,
     },
+    /// Deletes some of the values that have a tag. The first step, whose cursor is empty, logs it.
+    Purge {
+        cursor: Vec<u8>,
+        reach: Reach,
+    },
+    /// Gives some `Keys`, which need not be live. The first step's cursor is empty.
+    List {
+        cursor: Vec<u8>,
+    },
+    /// Gives about `most` due `Reports`, and keeps them from other listeners for `CLAIM`.
+    Claim {
+        most: usize,
+    },
+    /// Makes a claimed report due again after `hold`, or with none, removes it.
+    Settle {
+        stamp: Token,
+        hold: Option<Duration>,
+    },
     /// Only sends its notice.
     Announce,
+}
+
+/// A set that loses unless the live value is the expected one, and may lose to another's turn.
+pub(crate) struct Swap {
+    /// One that is born expired makes it a delete.
+    pub(crate) value: NewValue,
+    /// The stamp that it expects, or `None` for no value.
+    pub(crate) over: Option<Token>,
+    /// The new value takes over the old one's age and limits, and its idle time restarts.
+    pub(crate) keeps_limits: bool,
 }
 
 impl Action {
     pub(crate) fn value(&self) -> Option<&NewValue> {
         match self {
-            Self::Fill(value) | Self::Set(value) | Self::Add(value) => Some(value),
+            Self::Fill(value)
+            | Self::Set(value)
+            | Self::Add(value)
+            | Self::Increment(value)
+            | Self::Swap(Swap { value, .. }) => Some(value),
             _ => None,
         }
     }
@@ -126,9 +187,9 @@ impl Action {
     /// The lease or the stamp, or else 0.
     pub(super) fn token(&self) -> Token {
         match self {
-            Self::Read(Read { access: Access::Lease(lease), .. }) | Self::Hold { lease, .. } => {
-                *lease
-            }
+            Self::Read(Read { access: Access::Lease(token) | Access::Turn(token), .. })
+            | Self::Hold { lease: token, .. }
+            | Self::Settle { stamp: token, .. } => *token,
             _ => self.value().map_or(0, |value| value.stamp),
         }
     }
@@ -139,12 +200,12 @@ impl Action {
         let spans = match self {
             Self::Read(_) => [Some(LEASE), None],
             Self::Hold { span, .. } => [Some(*span), None],
-            Self::Fill(NewValue { expiry, .. })
-            | Self::Set(NewValue { expiry, .. })
-            | Self::Add(NewValue { expiry, .. })
-            | Self::Expire(expiry) => [expiry.ttl, expiry.idle],
-            Self::Delete(reach) | Self::Clear { reach, .. } => [reach.least_age(), None],
-            Self::Announce => [None, None],
+            Self::Settle { hold, .. } => [*hold, None],
+            Self::Expire(expiry) => [expiry.ttl, expiry.idle],
+            Self::Delete(reach) | Self::Clear { reach, .. } | Self::Purge { reach, .. } => {
+                [reach.least_age(), None]
+            }
+            _ => self.value().map_or([None; 2], |value| [value.expiry.ttl, value.expiry.idle]),
         };
         spans.map(|span| span.map(|span| span.as_millis() as i64))
     }
@@ -187,12 +248,23 @@ pub(crate) enum Access {
     Read,
     /// A read that leases what is missing.
     Lease(Token),
+    /// A peek that takes the key's lease, so that other swaps lose. It is `Busy` only in another's
+    /// turn.
+    Turn(Token),
+}
+
+impl Access {
+    pub(super) fn restarts_idle_time(self) -> bool {
+        matches!(self, Self::Read | Self::Lease(_))
+    }
 }
 
 pub(crate) struct NewValue {
     pub(crate) bytes: Vec<u8>,
     pub(crate) expiry: StoredExpiry,
     pub(crate) stamp: Token,
+    /// For a fill, what came with its lease.
+    pub(crate) mark: Mark,
 }
 
 /// An entry's limits, in whole milliseconds.
@@ -231,16 +303,26 @@ pub(crate) enum Response {
     Value(Stored),
     /// No lease was asked for, or the store has no room for one.
     Missing,
-    Granted,
+    /// The mark says how far the store's log of invalidated tags had come.
+    Granted(Mark),
     /// Another node has the lease.
     Busy,
-    /// The value is larger than expected. Ask again, for this many bytes.
-    Larger(usize),
-    /// The value with this stamp is one that the node has still to delete.
+    /// Ask again, for this many bytes. The value is larger than expected, or has just changed.
+    Again(usize),
+    /// The value with this stamp is one that the node has still to delete, or that lacks its tags.
     Doubted(Token),
     Done(bool),
-    /// A clear goes on from this cursor.
+    /// A clear or a purge goes on from this cursor.
     More(Vec<u8>),
+    Keys {
+        keys: Vec<EncodedKey>,
+        next: Option<Vec<u8>>,
+    },
+    Reports {
+        reports: Vec<Report>,
+        /// More may be due, even if these are none.
+        has_more: bool,
+    },
 }
 
 impl Response {
@@ -254,6 +336,17 @@ pub(crate) struct Stored {
     pub(crate) bytes: Vec<u8>,
     pub(crate) stamp: Token,
     pub(crate) age: Duration,
+    /// Until it expires, if nobody reads it.
     pub(crate) left: Option<Duration>,
+    /// Until its fixed deadline.
+    pub(crate) fixed: Option<Duration>,
     pub(crate) idle: Option<Duration>,
+}
+
+/// A value that expired.
+#[derive(Clone)]
+pub(crate) struct Report {
+    pub(crate) key: EncodedKey,
+    pub(crate) stamp: Token,
+    pub(crate) bytes: Vec<u8>,
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 use super::feed::Feed;
+use super::invalidation::Invalidation;
 use super::request::{Answer, EncodedKey, Request, Space};
 use crate::{Error, ErrorKind};
 
@@ -21,8 +22,23 @@ pub(crate) trait Tier: Send + Sync {
     /// Removes all of a table's entries and leases, and then sends `notice`.
     fn clear(&self, space: Arc<Space>, notice: Vec<u8>) -> BoxFuture<'_, Result<(), Error>>;
 
+    /// Removes the values that have a tag, and then sends `notice`.
+    fn invalidate(
+        &self,
+        invalidation: Invalidation,
+        notice: Vec<u8>,
+    ) -> BoxFuture<'_, Result<(), Error>>;
+
     /// Deletes the key when it can, as it does after a delete that failed.
     fn owe(&self, space: &Arc<Space>, key: EncodedKey);
+
+    /// Whether an `Increment` can win.
+    fn can_add(&self) -> bool {
+        false
+    }
+
+    /// It ends when a claim that has found nothing is worth repeating.
+    fn wait_for_reports(&self, space: &Space) -> BoxFuture<'_, ()>;
 
     fn health(&self) -> Result<(), Error>;
 

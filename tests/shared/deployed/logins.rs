@@ -102,16 +102,17 @@ async fn credentials_with_no_user_keep_the_urls() {
     }
 }
 
-/// The command in docs/redis.md, for a user whose password is `password`.
-pub fn documented_user() -> &'static str {
-    let mut lines = include_str!("../../../docs/redis.md").lines();
-    lines.find(|line| line.starts_with("ACL SETUSER")).unwrap()
+/// The commands in docs/redis.md as one, for a user whose password is `password`.
+pub fn documented_user() -> String {
+    let lines = include_str!("../../../docs/redis.md").lines();
+    let rights = lines.filter_map(|line| line.strip_prefix("ACL SETUSER app"));
+    String::from_iter(["ACL SETUSER app"].into_iter().chain(rights))
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn one_redis_conforms_for_a_user_who_can_do_no_harm() {
     let server = redis::server(&[]);
-    run::<()>(&server, documented_user());
+    run::<()>(&server, &documented_user());
     let url = redis::url(&server).replace("://", "://app:password@") + "/1";
     let mut user = ::redis::Client::open(url.clone()).unwrap().get_connection().unwrap();
     for harm in ["FLUSHALL", "KEYS *", "CLIENT KILL TYPE pubsub", "SCRIPT FLUSH", "GET other"] {
@@ -141,5 +142,12 @@ async fn rights_that_did_for_the_first_release_still_do() {
     let rights = "-@all +@connection +@scripting +@pubsub +@string +@keyspace +time -eval";
     let names = "resetchannels ~ebbcache:* &ebbcache:*";
     run::<()>(&server, &format!("ACL SETUSER app on >secret {names} {rights}"));
-    works(Store::builder(&redis::url(&server).replace("://", "://app:secret@"))).await;
+    let url = redis::url(&server).replace("://", "://app:secret@");
+    works(Store::builder(&url)).await;
+
+    let fleet = connect([&url; 3], PATIENT_MS).await;
+    assert_eq!(fleet.table(0).await.increment(1, 2, HOUR).await.unwrap().value, 2);
+    let error = fleet.tagged(0).await.set(2, 1).await.unwrap_err();
+    assert!(error.to_string().contains("rights to grant"), "{error}");
+    assert_eq!(fleet.stored(2).await, None);
 }

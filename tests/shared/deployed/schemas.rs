@@ -42,15 +42,21 @@ async fn the_least_role_conforms_in_a_schema_made_by_hand() {
     refused(builder(), &["may not create", "docs/postgres.md"]).await;
 
     let blocks = include_str!("../../../docs/postgres.md").split("```");
-    let [tables, schema] = Vec::from_iter(blocks.filter_map(|it| it.strip_prefix("sql")))[..]
+    let [tables, more, schema] = Vec::from_iter(blocks.filter_map(|it| it.strip_prefix("sql")))[..]
     else {
-        panic!("the manual has two blocks of SQL")
+        panic!("the manual has three blocks of SQL")
     };
     run(&[schema, tables].concat()).await;
-    conformance::run(Fleet::new(
-        try_join_all([(); 3].map(|()| builder().timeout(ms(PATIENT_MS)).connect())).await.unwrap(),
-    ))
-    .await;
+    let stores = try_join_all([(); 3].map(|()| builder().timeout(ms(PATIENT_MS)).connect())).await;
+    let fleet = Fleet::new(stores.unwrap());
+    assert_eq!(fleet.table(0).await.increment(1, 2, HOUR).await.unwrap().value, 2);
+    let tagged = fleet.tagged(0).await;
+    let error = tagged.set(2, 1).await.unwrap_err();
+    assert!(error.to_string().contains("docs/postgres.md") && fleet.stored(2).await.is_none());
+
+    run(more).await;
+    eventually(async || tagged.set(2, 1).await.is_ok()).await;
+    conformance::run(fleet).await;
     run("REVOKE UPDATE ON ebbcache_feeds FROM service").await;
     refused(builder(), &["UPDATE on ebbcache_feeds"]).await;
     run("CREATE SCHEMA own AUTHORIZATION service").await;

@@ -7,6 +7,7 @@ use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
+use super::Parameter;
 use super::fault::{describe, is_conflict};
 use crate::Error;
 use crate::shared::store::server::{Fault, Reply, Trouble};
@@ -50,11 +51,42 @@ const ROW_LEVEL_TTL: &str = " WITH (ttl_expiration_expression = 'expired_at', \
     ttl_job_cron = '0 */4 * * *', ttl_delete_rate_limit = 10000)";
 const MARK: &str = "INSERT INTO ebbcache_schema VALUES (1) ON CONFLICT DO NOTHING";
 
+const TAGS: &str = "CREATE TABLE IF NOT EXISTS ebbcache_tags (
+    space TEXT NOT NULL,
+    key BYTEA NOT NULL,
+    stamp INT8 NOT NULL,
+    tag BYTEA NOT NULL,
+    expired_at TIMESTAMPTZ NOT NULL,
+    PRIMARY KEY (space, key, stamp, tag)
+)";
+const EXPIRIES: &str = "CREATE TABLE IF NOT EXISTS ebbcache_expiries (
+    space TEXT NOT NULL,
+    key BYTEA NOT NULL,
+    stamp INT8 NOT NULL,
+    full_key BYTEA,
+    value BYTEA NOT NULL,
+    due_at TIMESTAMPTZ NOT NULL,
+    expired_at TIMESTAMPTZ NOT NULL,
+    PRIMARY KEY (space, key, stamp)
+)";
+/// CockroachDB does without the last.
+const MORE_INDEXES: [&str; 4] = [
+    "CREATE INDEX IF NOT EXISTS ebbcache_tags_tag ON ebbcache_tags (tag, space, key)",
+    "CREATE INDEX IF NOT EXISTS ebbcache_tags_expiry ON ebbcache_tags (expired_at)",
+    "CREATE INDEX IF NOT EXISTS ebbcache_expiries_due ON ebbcache_expiries (space, due_at)",
+    "CREATE INDEX IF NOT EXISTS ebbcache_expiries_expiry ON ebbcache_expiries (expired_at)",
+];
+
 const MISSING_RIGHTS: &str = "
-    SELECT needed || ' on ' || name
-    FROM unnest(ARRAY['ebbcache_entries', 'ebbcache_notices', 'ebbcache_feeds']) AS tables (name),
+    SELECT needed || ' on ' || name FROM unnest($2) AS tables (name),
          unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS rights (needed)
     WHERE NOT has_table_privilege($1 || name, needed)";
+
+fn statements_for_indexes(is_cockroach: bool) -> Vec<String> {
+    let (with, count) = if is_cockroach { (ROW_LEVEL_TTL, 3) } else { ("", 4) };
+    let indexes = MORE_INDEXES.into_iter().take(count).map(String::from);
+    [TAGS.into(), format!("{EXPIRIES}{with}")].into_iter().chain(indexes).collect()
+}
 
 /// The version comes last, so a schema that has one is whole.
 fn statements(is_cockroach: bool) -> Vec<String> {
@@ -92,33 +124,43 @@ impl Schema {
     pub(super) async fn ensure(&self, client: &Client) -> Reply<bool> {
         let server = client.query_typed_one("SELECT version()", &[]).await?;
         let is_cockroach = server.try_get::<_, &str>(0)?.contains("CockroachDB");
-        let mut attempts_left = ATTEMPTS;
-        let version = loop {
-            match self.find_or_create(client, is_cockroach).await {
-                Err(cause) if attempts_left > 0 && is_race(&cause) => attempts_left -= 1,
-                Err(cause) if cause.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
-                    return Err(lacking(
-                        "this role may not create or read ebbcache's tables",
-                        describe(&cause),
-                    ));
-                }
-                result => break result?,
-            }
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(5..50))).await;
-        };
+        let version = racing(|| self.find_or_create(client, is_cockroach)).await?;
         if version != VERSION {
             let cause = format!(
                 "the database has ebbcache's schema {version}, and this release knows {VERSION}"
             );
             return Err(Fault { error: Error::config(cause), trouble: Trouble::Refused });
         }
+        self.check_rights(client, &["ebbcache_entries", "ebbcache_notices", "ebbcache_feeds"])
+            .await?;
+        Ok(is_cockroach)
+    }
+
+    /// The tables for tags and reports. One batch is one transaction, so those that exist are whole.
+    pub(super) async fn ensure_indexes(&self, client: &Client, is_cockroach: bool) -> Reply<()> {
+        let find_or_create = || async {
+            let find = self.qualify("SELECT 1 FROM ebbcache_tags, ebbcache_expiries LIMIT 0");
+            match client.batch_execute(&find).await {
+                Err(cause) if cause.code() == Some(&SqlState::UNDEFINED_TABLE) => {}
+                found => return found,
+            }
+            let statements = statements_for_indexes(is_cockroach);
+            let statements = Vec::from_iter(statements.iter().map(|it| self.qualify(it)));
+            client.batch_execute(&statements.join(";")).await
+        };
+        racing(find_or_create).await?;
+        self.check_rights(client, &["ebbcache_tags", "ebbcache_expiries"]).await
+    }
+
+    async fn check_rights(&self, client: &Client, tables: &[&str]) -> Reply<()> {
         let qualifier = self.quoted.as_ref().map(|schema| format!("{schema}.")).unwrap_or_default();
-        let missing = client.query_typed(MISSING_RIGHTS, &[(&qualifier, Type::TEXT)]).await?;
+        let parameters: &[Parameter] = &[(&qualifier, Type::TEXT), (&tables, Type::TEXT_ARRAY)];
+        let missing = client.query_typed(MISSING_RIGHTS, parameters).await?;
         let missing = missing.iter().map(|row| row.try_get(0)).collect::<Result<Vec<&str>, _>>()?;
         if !missing.is_empty() {
             return Err(lacking("this role lacks the permission for", missing.join(", ")));
         }
-        Ok(is_cockroach)
+        Ok(())
     }
 
     async fn find_or_create(
@@ -149,6 +191,25 @@ impl Schema {
     }
 }
 
+/// Tries again where another node was creating the same tables.
+async fn racing<T, F>(attempt: impl Fn() -> F) -> Reply<T>
+where
+    F: Future<Output = Result<T, tokio_postgres::Error>>,
+{
+    let mut attempts_left = ATTEMPTS;
+    loop {
+        match attempt().await {
+            Err(cause) if attempts_left > 0 && is_race(&cause) => attempts_left -= 1,
+            Err(cause) if cause.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                let what = "this role may not create or read ebbcache's tables";
+                return Err(lacking(what, describe(&cause)));
+            }
+            result => return Ok(result?),
+        }
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(5..50))).await;
+    }
+}
+
 fn lacking(what: &str, cause: String) -> Fault {
     Fault::new(Trouble::Refused, what, cause)
         .with_remedy(Some("docs/postgres.md has the SQL to run"))
@@ -170,5 +231,6 @@ fn the_manual_has_the_sql_that_the_code_runs() {
     assert!(
         manual.contains(&statements(false).join(";\n")) && manual.contains(ROW_LEVEL_TTL.trim())
     );
+    assert!(manual.contains(&statements_for_indexes(false).join(";\n")));
     assert!(statements(true).iter().all(|statement| !statement.contains("INDEX")));
 }

@@ -13,7 +13,7 @@ use super::{Redis, redis_key};
 use crate::shared::store::request::{Access, LEASE, Read, Request, Response};
 use crate::shared::store::server::Reply;
 
-static READ: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("read.lua")));
+static READ: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("lua/read.lua")]));
 
 struct Ask<'a> {
     request: &'a Request,
@@ -22,8 +22,8 @@ struct Ask<'a> {
 }
 
 impl Step for &Ask<'_> {
-    fn key(&self) -> Vec<u8> {
-        redis_key(self.request)
+    fn add_keys(&self, command: &mut Cmd) {
+        command.arg(redis_key(self.request));
     }
 
     fn add_arguments(&self, command: &mut Cmd) {
@@ -32,6 +32,7 @@ impl Step for &Ask<'_> {
             Access::Peek => "peek",
             Access::Read => "read",
             Access::Lease(_) => "lease",
+            Access::Turn(_) => "turn",
         };
         let [token, unwanted] =
             [request.action.token(), read.over.unwrap_or(0)].map(i64::to_be_bytes);
@@ -71,9 +72,9 @@ impl Redis {
                 }
                 let left = (number != -1).then(|| Duration::from_millis(number.max(0) as u64));
                 match found.as_str() {
-                    "granted" => Response::Granted,
+                    "granted" => Response::Granted(0),
                     "busy" => Response::Busy,
-                    "larger" => Response::Larger(number as usize),
+                    "larger" => Response::Again(number as usize),
                     _ => {
                         record::parse(record, now, left).map_or(Response::Missing, Response::Value)
                     }
@@ -100,10 +101,10 @@ async fn read_plainly(
     let now = seconds.saturating_mul(1_000).saturating_add(micros.div_ceil(1_000));
     let found = replies.into_iter().zip(asks).map(|(reply, Ask { read, room, .. })| match reply {
         Value::BulkString(record) if record.is_empty() => {
-            (!matches!(read.access, Access::Lease(_))).then_some(Response::Missing)
+            matches!(read.access, Access::Peek | Access::Read).then_some(Response::Missing)
         }
         Value::BulkString(record) if record.len() <= HEADER_BYTES + room => {
-            let is_plain = read.over.is_none() && read.access != Access::Peek;
+            let is_plain = read.over.is_none() && read.access.restarts_idle_time();
             let stored = record::parse(record, now, None);
             stored.filter(|stored| is_plain && stored.idle.is_none()).map(Response::Value)
         }

@@ -16,8 +16,8 @@ pub(super) struct Script {
 }
 
 impl Script {
-    pub(super) fn new(body: &str) -> Self {
-        let source = [include_str!("record.lua"), body].concat();
+    pub(super) fn new(parts: &[&str]) -> Self {
+        let source = [include_str!("lua/record.lua"), &parts.concat()].concat();
         Self { hash: redis::Script::new(&source).get_hash().into(), source }
     }
 
@@ -47,9 +47,11 @@ impl Script {
     }
 }
 
-/// A script's work for one key.
+/// A script's work for some keys of one slot.
 pub(super) trait Step {
-    fn key(&self) -> Vec<u8>;
+    const KEYS: usize = 1;
+
+    fn add_keys(&self, command: &mut Cmd);
     fn add_arguments(&self, command: &mut Cmd);
 }
 
@@ -63,8 +65,9 @@ impl Redis {
         steps: &[S],
     ) -> Reply<Vec<Reply<T>>> {
         let add = |steps: &[S], command: &mut Cmd| {
-            command.arg(steps.len());
-            steps.iter().fold(&mut *command, |command, step| command.arg(step.key())).arg(&first);
+            command.arg(steps.len() * S::KEYS);
+            steps.iter().for_each(|step| step.add_keys(command));
+            command.arg(&first);
             steps.iter().for_each(|step| step.add_arguments(command));
         };
         if steps.is_empty() {
@@ -95,5 +98,20 @@ impl Redis {
             std::future::pending::<()>().await;
         }
         Ok(replies)
+    }
+
+    /// Gives each group's replies, or its first fault.
+    pub(super) async fn run_groups<S: Step, T: FromRedisValue>(
+        &self,
+        on: &Connection,
+        script: &Script,
+        first: impl ToRedisArgs,
+        groups: Vec<Vec<S>>,
+    ) -> Reply<Vec<Reply<Vec<T>>>> {
+        let sizes = Vec::from_iter(groups.iter().map(Vec::len));
+        let steps = Vec::from_iter(groups.into_iter().flatten());
+        let mut replies = self.run_script(on, script, first, &steps).await?.into_iter();
+        let group = |size| Vec::from_iter(replies.by_ref().take(size)).into_iter().collect();
+        Ok(sizes.into_iter().map(group).collect())
     }
 }

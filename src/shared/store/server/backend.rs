@@ -13,6 +13,9 @@ use crate::{BoxError, Error, ErrorKind};
 pub(crate) trait Backend: Send + Sync + 'static {
     type Connection: Send;
 
+    /// Whether an `Increment` can win.
+    const CAN_ADD: bool = false;
+
     fn width(&self) -> Width;
 
     fn vitals(&self) -> &Vitals;
@@ -21,8 +24,9 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// vitals if its server is no primary.
     async fn connection(&self, line: Line) -> Reply<Self::Connection>;
 
-    /// One reply for each request. The actions are of one kind, and may be for several tables.
-    /// No key has two changes, and a step of a clear or an announcement comes alone.
+    /// One reply for each request. The actions are of one kind, and may be for several tables,
+    /// of which all or none are indexed. No key has two changes. A claim, or a step of a clear or
+    /// a list, comes alone.
     async fn send(&self, on: Self::Connection, trip: &[&Request]) -> Reply<Vec<Reply<Response>>>;
 
     /// Makes later calls use new connections, which go to wherever the address points now.
@@ -59,7 +63,7 @@ pub(crate) struct Width {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Line {
     Calls,
-    /// Renewals and releases of leases, which must not wait behind calls.
+    /// Renewals and releases of leases and claims, which must not wait behind calls.
     Urgent,
 }
 

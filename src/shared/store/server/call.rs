@@ -8,7 +8,8 @@ use super::backend::{Backend, Fault, Trouble};
 use super::link::Link;
 use super::queue::{Caller, TIMEOUTS_PER_WAIT, Ticket};
 use crate::Error;
-use crate::shared::store::request::{Action, Answer, Reach, Request, Response, Space};
+use crate::shared::store::invalidation::Invalidation;
+use crate::shared::store::request::{Action, Answer, EncodedKey, Reach, Request, Response, Space};
 use crate::shared::store::tier::closed;
 
 /// A call's wait and round trip end before this, unless the store's runtime has stalled.
@@ -21,9 +22,10 @@ impl<B: Backend> Link<B> {
         requests: Vec<Request>,
         caller: Caller,
     ) -> impl Future<Output = Vec<Answer>> {
-        // A load that ends while the store closes may still free its leases.
-        let is_hold = matches!(requests[..], [Request { action: Action::Hold { .. }, .. }, ..]);
-        let caller = if is_hold { Caller::Store } else { caller };
+        // Leases and claims may still be freed while the store closes.
+        let is_urgent =
+            |it: &Request| matches!(it.action, Action::Hold { .. } | Action::Settle { .. });
+        let caller = if requests.first().is_some_and(is_urgent) { Caller::Store } else { caller };
         // Under the lock, so that an outage either refuses them or finds them in the queue.
         self.answers(self.with_queue(|queue| queue.submit(requests, self.refusal(caller))))
     }
@@ -70,16 +72,52 @@ impl<B: Backend> Link<B> {
         caller: Caller,
     ) -> Result<(), Error> {
         let began = self.with_queue(|queue| queue.next_number());
-        let step = async |action, notice| {
-            let request = Request { space: space.clone(), key: Arc::default(), action, notice };
-            self.call(vec![request], caller).await.pop().transpose()
-        };
-        let mut progress = Some(Response::More(Vec::new()));
-        while let Some(Response::More(cursor)) = progress {
-            progress = step(Action::Clear { cursor, reach }, Vec::new()).await?;
-        }
-        step(Action::Announce, notice).await?;
+        let step = |cursor| Action::Clear { cursor, reach };
+        self.run_steps(space, Arc::default(), step, notice, caller).await?;
         self.with_queue(|queue| queue.cleared(space, began));
         Ok(())
+    }
+
+    pub(super) async fn invalidate_for_user(
+        &self,
+        invalidation: Invalidation,
+        notice: Vec<u8>,
+    ) -> Result<(), Error> {
+        let unfinished = guard(invalidation, |it| self.with_queue(|queue| queue.owe_tag(it)));
+        self.invalidate(&unfinished, Reach::Any, notice, Caller::User).await?;
+        ScopeGuard::into_inner(unfinished);
+        Ok(())
+    }
+
+    pub(super) async fn invalidate(
+        &self,
+        invalidation: &Invalidation,
+        reach: Reach,
+        notice: Vec<u8>,
+        caller: Caller,
+    ) -> Result<(), Error> {
+        let began = self.with_queue(|queue| queue.next_number());
+        let step = |cursor| Action::Purge { cursor, reach };
+        self.run_steps(&invalidation.space, invalidation.digest.into(), step, notice, caller)
+            .await?;
+        self.with_queue(|queue| queue.invalidated(invalidation, began));
+        Ok(())
+    }
+
+    /// Follows the cursors to their end, and then sends the notice.
+    async fn run_steps(
+        &self,
+        space: &Arc<Space>,
+        key: EncodedKey,
+        step: impl Fn(Vec<u8>) -> Action,
+        notice: Vec<u8>,
+        caller: Caller,
+    ) -> Result<(), Error> {
+        let call = async |request| self.call(vec![request], caller).await.pop().transpose();
+        let mut progress = Some(Response::More(Vec::new()));
+        while let Some(Response::More(cursor)) = progress {
+            progress = call(Request::quiet(space, key.clone(), step(cursor))).await?;
+        }
+        call(Request::announcement(space, notice)).await.map(drop)
     }
 }

@@ -25,6 +25,7 @@ use tokio::time::{sleep, timeout};
 
 use super::builder::FirstAttempt;
 use super::feed::{Feed, Proof};
+use super::invalidation::Invalidation;
 use super::request::{Answer, EncodedKey, Request, Space};
 use super::tier::{Tier, closed};
 use crate::{Error, ErrorKind};
@@ -35,6 +36,8 @@ pub(super) use reconnect::{HEARTBEAT, PROOF_LIFE, Session};
 pub(super) use vitals::Vitals;
 
 const TIMEOUTS_PER_CLOSE: u32 = 5;
+/// How often an idle listener asks for reports.
+const REPORT_PAUSE: Duration = Duration::from_millis(40);
 
 /// Dropping it closes the store in the background.
 struct Server<B: Backend>(Arc<Link<B>>);
@@ -98,8 +101,24 @@ impl<B: Backend> Tier for Server<B> {
         self.0.clear_for_user(space, notice).boxed()
     }
 
+    fn invalidate(
+        &self,
+        invalidation: Invalidation,
+        notice: Vec<u8>,
+    ) -> BoxFuture<'_, Result<(), Error>> {
+        self.0.invalidate_for_user(invalidation, notice).boxed()
+    }
+
     fn owe(&self, space: &Arc<Space>, key: EncodedKey) {
         self.0.with_queue(|queue| queue.owe(space, Some(key)));
+    }
+
+    fn can_add(&self) -> bool {
+        B::CAN_ADD
+    }
+
+    fn wait_for_reports(&self, _: &Space) -> BoxFuture<'_, ()> {
+        sleep(REPORT_PAUSE).boxed()
     }
 
     fn health(&self) -> Result<(), Error> {

@@ -8,13 +8,18 @@ use tokio::time::sleep;
 use super::backend::Backend;
 use super::link::Link;
 use super::queue::{Caller, Queue};
+use crate::shared::store::request::{Reach, new_token};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 impl<B: Backend> Link<B> {
-    /// Keys and tables apart, since clearing a table may take minutes.
+    /// Keys, tags and tables apart, since clearing a table may take minutes.
     pub(super) async fn repay(&self) {
-        tokio::join!(self.repay_with(|| self.delete_some()), self.repay_with(|| self.clear_all()));
+        tokio::join!(
+            self.repay_with(|| self.delete_some()),
+            self.repay_with(|| self.invalidate_some()),
+            self.repay_with(|| self.clear_all())
+        );
     }
 
     /// `round` says whether it paid all that it took on.
@@ -34,6 +39,19 @@ impl<B: Backend> Link<B> {
     async fn delete_some(&self) -> bool {
         let answers = self.answers(self.with_queue(Queue::submit_repayments)).await;
         !answers.is_empty() && answers.iter().all(Result::is_ok)
+    }
+
+    async fn invalidate_some(&self) -> bool {
+        let owed = self.with_queue(|queue| queue.owed_tags());
+        let repeats = owed.iter().map(|(tag, failed)| {
+            self.invalidate(
+                tag,
+                Reach::WrittenBefore(*failed),
+                tag.notice(new_token()),
+                Caller::Store,
+            )
+        });
+        !owed.is_empty() && join_all(repeats).await.iter().all(Result::is_ok)
     }
 
     async fn clear_all(&self) -> bool {

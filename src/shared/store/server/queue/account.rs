@@ -7,15 +7,13 @@ use std::time::Duration;
 
 use foldhash::fast::RandomState;
 
-use super::debts::Debts;
+use super::debts::{Debts, REPAYMENTS};
 use super::op::Op;
 use crate::shared::store::request::{Answer, EncodedKey, Request, Space};
 use crate::shared::store::tier::MAX_CALLS;
 
 /// A table with this much in the queue is refused more.
 const MAX_BYTES: usize = 512 << 20;
-/// Debts that are repaid at once, so that they leave room for calls.
-const REPAYMENTS: usize = 500;
 
 pub(super) struct Account {
     pub(super) space: Arc<Space>,
@@ -94,7 +92,7 @@ impl Account {
         Some(self.repaying_first(next))
     }
 
-    /// An add or an expire must not find a value that is owed a delete.
+    /// A change that depends on the value must not find one that is owed a delete.
     fn repaying_first(&mut self, mut op: Op) -> Op {
         let Request { space, key, .. } = &op.request;
         let is_exposed = op.depends_on_the_value() && !op.follows_repayment;
@@ -109,6 +107,7 @@ impl Account {
 
     /// The least age of a value that a read, sent now, must not trust.
     pub(super) fn doubt(&self, read: &Op) -> Option<Duration> {
+        read.request.action.as_read()?;
         let least_age = self.debts.covering(&read.request.key)?.least_age().unwrap_or_default();
         // Redis gives ages in whole milliseconds.
         Some(Duration::from_millis(least_age.as_millis() as u64))

@@ -6,7 +6,9 @@ use tokio::time::Instant;
 
 use crate::shared::store::request::{EncodedKey, Reach, Space};
 
-const MAX_KEYS: usize = 100_000;
+pub(super) const MAX_KEYS: usize = 100_000;
+/// Debts that are repaid at once, so that they leave room for calls.
+pub(super) const REPAYMENTS: usize = 500;
 
 #[derive(Clone, Copy)]
 struct Debt {

@@ -8,7 +8,7 @@ use foldhash::fast::RandomState;
 use tokio::time::Instant;
 
 use super::op::Op;
-use crate::shared::store::request::{Action, Request};
+use crate::shared::store::request::{Action, Request, Swap};
 use crate::shared::store::server::Line;
 
 /// A call costs its bytes, and this for the server's work. So a trip has at most 1,024 calls.
@@ -23,19 +23,29 @@ pub(super) enum Kind {
     Fill,
     Set,
     Add,
+    /// Swaps that expect no value.
+    Create,
+    Swap,
+    Increment,
     Expire,
     Delete,
-    /// Steps of clears. Each goes alone.
-    Clear,
+    Purge,
+    Announce,
+    /// Claims, and steps of clears and lists. Each goes alone.
+    Page,
     /// Calls that are too large to share a trip. One is in flight at a time.
     Large,
     Hold,
+    Settle,
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 9] = {
+    pub(super) const ALL: [Self; 15] = {
         use Kind::*;
-        [Read, Fill, Set, Add, Expire, Delete, Clear, Large, Hold]
+        [
+            Read, Fill, Set, Add, Create, Swap, Increment, Expire, Delete, Purge, Announce, Page,
+            Large, Hold, Settle,
+        ]
     };
 
     pub(super) fn of(request: &Request) -> Self {
@@ -46,18 +56,25 @@ impl Kind {
             Action::Hold { .. } => Self::Hold,
             Action::Set(_) => Self::Set,
             Action::Add(_) => Self::Add,
+            Action::Swap(Swap { over: None, .. }) => Self::Create,
+            Action::Swap(_) => Self::Swap,
+            Action::Increment(_) => Self::Increment,
             Action::Expire(_) => Self::Expire,
             Action::Delete(_) => Self::Delete,
-            Action::Clear { .. } | Action::Announce => Self::Clear,
+            Action::Purge { .. } => Self::Purge,
+            Action::Announce => Self::Announce,
+            Action::Clear { .. } | Action::List { .. } | Action::Claim { .. } => Self::Page,
+            Action::Settle { .. } => Self::Settle,
         }
     }
 
     pub(super) fn line(self) -> Line {
-        if self == Self::Hold { Line::Urgent } else { Line::Calls }
+        if matches!(self, Self::Hold | Self::Settle) { Line::Urgent } else { Line::Calls }
     }
 
     pub(super) fn is_change(self) -> bool {
-        matches!(self, Self::Set | Self::Add | Self::Expire | Self::Delete)
+        use Kind::*;
+        matches!(self, Set | Add | Create | Swap | Increment | Expire | Delete)
     }
 }
 
@@ -97,7 +114,7 @@ impl Lane {
     /// prompt again as soon as a spike ends, and the old calls still move.
     pub(super) fn take(&mut self, now: Instant, timeout: Duration) -> (Vec<Op>, Option<usize>) {
         let (mut trip, mut cost) = (Vec::new(), 0);
-        let limit = if self.kind == Kind::Clear { 0 } else { self.limit };
+        let limit = if self.kind == Kind::Page { 0 } else { self.limit };
         self.in_flight += 1;
         self.favours_newest ^= true;
         while let Some(calls) = self.turns.front().and_then(|path| self.calls.get_mut(path)) {

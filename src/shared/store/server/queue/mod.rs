@@ -1,6 +1,7 @@
 //! The calls that wait for a round trip. It is plain data: it sends nothing, and wakes nobody.
 //!
-//! 1. A round trip takes calls of one kind. Kinds take turns, and so do tables within a kind.
+//! 1. A round trip takes the calls of one lane. Each kind of call has a lane for tables with tags
+//!    or reports, and one for the rest. Lanes take turns, and so do tables within a lane.
 //! 2. A key has at most one change in a lane or in flight. Later ones wait in its table's
 //!    `Account`, and so keep their order. Reads wait for no change.
 //! 3. Every call that enters leaves through `end`, which settles its debt and answers it.
@@ -9,6 +10,7 @@ mod account;
 mod debts;
 mod lane;
 mod op;
+mod tag_debts;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,6 +21,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::backend::{Line, Width};
+use crate::shared::store::invalidation::Invalidation;
 use crate::shared::store::request::{Action, Answer, EncodedKey, Reach, Request, Response, Space};
 use crate::shared::store::tier::overloaded;
 use crate::{Error, ErrorKind};
@@ -26,6 +29,7 @@ use account::Account;
 use lane::{Kind, Lane};
 use op::Op;
 pub(super) use op::Ticket;
+use tag_debts::TagDebts;
 
 /// A call that has waited this long is refused.
 pub(super) const TIMEOUTS_PER_WAIT: u32 = 5;
@@ -39,7 +43,7 @@ pub(super) enum Caller {
 
 /// The calls of one round trip.
 pub(super) struct Trip {
-    kind: Kind,
+    lane: usize,
     ops: Vec<Op>,
     /// The lane's limit, if it had more than fitted.
     filled: Option<usize>,
@@ -65,11 +69,13 @@ pub(super) struct Effects {
 pub(super) struct Queue {
     timeout: Duration,
     width: Width,
-    /// One for each of `Kind::ALL`.
-    lanes: [Lane; Kind::ALL.len()],
-    next_lane: usize,
+    /// Two for each of `Kind::ALL`.
+    lanes: [Lane; 2 * Kind::ALL.len()],
+    /// For each `Line`.
+    next_lane: [usize; 2],
     /// By the path of a table that has calls or debts.
     accounts: HashMap<Arc<str>, Account, RandomState>,
+    tag_debts: TagDebts,
     last_number: u64,
     last_answered: Option<Instant>,
     last_shed: Instant,
@@ -79,16 +85,17 @@ pub(super) struct Queue {
 impl Queue {
     pub(super) fn new(timeout: Duration, width: Width) -> Self {
         let (next_lane, accounts, last_number, last_answered, effects) = Default::default();
-        let (lanes, last_shed) = (Kind::ALL.map(Lane::new), Instant::now());
+        let lanes = std::array::from_fn(|lane| Lane::new(Kind::ALL[lane / 2]));
         Self {
             timeout,
             width,
             lanes,
             next_lane,
             accounts,
+            tag_debts: TagDebts::default(),
             last_number,
             last_answered,
-            last_shed,
+            last_shed: Instant::now(),
             effects,
         }
     }
@@ -110,8 +117,9 @@ impl Queue {
     /// The requests are of one kind and for one table. They enter or are refused together.
     pub(super) fn submit(&mut self, requests: Vec<Request>, refusal: Option<Error>) -> Vec<Ticket> {
         let Some(first) = requests.first() else { return Vec::new() };
-        // These finish a load that has been let in.
-        let is_exempt = matches!(first.action, Action::Fill(_) | Action::Hold { .. });
+        // These finish work that has been let in.
+        let is_exempt =
+            matches!(first.action, Action::Fill(_) | Action::Hold { .. } | Action::Settle { .. });
         let is_full = !is_exempt && self.account(&first.space).is_full();
         let refusal = refusal.or_else(|| is_full.then(|| overloaded("this table's queue is full")));
         let now = Instant::now();
@@ -134,7 +142,7 @@ impl Queue {
 
     fn line_up(&mut self, op: Op) {
         let kind = Kind::of(&op.request);
-        self.lanes[kind as usize].push(op);
+        self.lanes[2 * kind as usize + usize::from(op.request.space.is_indexed())].push(op);
         self.call_runner(kind.line());
     }
 
@@ -146,18 +154,18 @@ impl Queue {
         self.lanes.iter().filter(|lane| counts(lane.kind)).map(|lane| lane.in_flight).sum()
     }
 
-    fn next_kind(&self, line: Line) -> Option<Kind> {
-        let may_go = |lane: &&Lane| match lane.kind {
+    fn choose_lane(&self, line: Line) -> Option<usize> {
+        let may_go = |lane: &Lane| match lane.kind {
             kind if lane.is_empty() || kind.line() != line => false,
-            Kind::Large => lane.in_flight == 0,
+            Kind::Large => self.in_flight(|kind| kind == Kind::Large) == 0,
             kind => !kind.is_change() || self.in_flight(Kind::is_change) < self.width.changes,
         };
-        let (served, unserved) = self.lanes.split_at(self.next_lane);
-        unserved.iter().chain(served).find(may_go).map(|lane| lane.kind)
+        let next = self.next_lane[line as usize];
+        (next..self.lanes.len()).chain(0..next).find(|lane| may_go(&self.lanes[*lane]))
     }
 
     pub(super) fn has_work(&self, line: Line) -> bool {
-        self.next_kind(line).is_some()
+        self.choose_lane(line).is_some()
     }
 
     pub(super) fn take(&mut self, line: Line) -> Option<Trip> {
@@ -166,14 +174,13 @@ impl Queue {
             let limit = self.timeout * TIMEOUTS_PER_WAIT;
             let error = overloaded(&format!("the call could not start within {limit:?}"));
             self.shed(|op| now - op.since >= limit, &error);
+            self.tag_debts.drop_those_paid(limit);
             self.last_shed = now;
         }
-        let kind = self.next_kind(line)?;
-        if line == Line::Calls {
-            self.next_lane = kind as usize + 1;
-        }
-        let (mut ops, filled) = self.lanes[kind as usize].take(now, self.timeout);
-        if matches!(kind, Kind::Read | Kind::Large) {
+        let lane = self.choose_lane(line)?;
+        self.next_lane[line as usize] = lane + 1;
+        let (mut ops, filled) = self.lanes[lane].take(now, self.timeout);
+        if matches!(self.lanes[lane].kind, Kind::Read | Kind::Large) {
             for op in &mut ops {
                 op.doubt = self.accounts.get(&op.request.space.path).and_then(|it| it.doubt(op));
             }
@@ -181,7 +188,7 @@ impl Queue {
         if self.has_work(line) {
             self.call_runner(line);
         }
-        Some(Trip { kind, ops, filled, taken: now })
+        Some(Trip { lane, ops, filled, taken: now })
     }
 
     pub(super) fn finish(
@@ -190,10 +197,18 @@ impl Queue {
         mut answers: impl Iterator<Item = Answer>,
     ) -> Vec<Delivery> {
         let now = Instant::now();
-        self.lanes[trip.kind as usize].finished(now - trip.taken, self.timeout, trip.filled);
+        self.lanes[trip.lane].finished(now - trip.taken, self.timeout, trip.filled);
         for op in trip.ops {
             let lost = || Err(Error::new(ErrorKind::Store, "the store left a call unanswered"));
-            let answer = answers.next().unwrap_or_else(lost);
+            let answer = answers.next().unwrap_or_else(lost).map(|response| match response {
+                Response::Value(stored)
+                    if op.doubt.is_some_and(|least_age| stored.age >= least_age)
+                        || self.tag_debts.covers(&op.request.space, &stored, trip.taken) =>
+                {
+                    Response::Doubted(stored.stamp)
+                }
+                response => response,
+            });
             self.last_answered = answer.is_ok().then_some(now).or(self.last_answered);
             self.end_turn(op, answer);
         }
@@ -215,12 +230,6 @@ impl Queue {
     fn end(&mut self, op: Op, answer: Answer) {
         let space = op.request.space.clone();
         self.effects.has_new_debt |= self.account(&space).settle(&op, &answer);
-        let answer = answer.map(|response| match (response, op.doubt) {
-            (Response::Value(stored), Some(least_age)) if stored.age >= least_age => {
-                Response::Doubted(stored.stamp)
-            }
-            (response, _) => response,
-        });
         self.effects.answers.extend(op.answers(answer));
         self.close_if_idle(&space);
     }
@@ -261,8 +270,24 @@ impl Queue {
         self.effects.has_new_debt = true;
     }
 
+    pub(super) fn owe_tag(&mut self, invalidation: Invalidation) {
+        let number = self.next_number();
+        self.tag_debts.add(invalidation, number).inspect(|crowded| self.owe(crowded, None));
+        self.effects.has_new_debt = true;
+    }
+
+    pub(super) fn owed_tags(&self) -> Vec<(Invalidation, Instant)> {
+        self.tag_debts.repayments()
+    }
+
+    /// An invalidation that `began` at that number has succeeded.
+    pub(super) fn invalidated(&mut self, invalidation: &Invalidation, began: u64) {
+        self.tag_debts.pay(invalidation, began);
+    }
+
     pub(super) fn has_debts(&self) -> bool {
-        self.accounts.values().any(|account| !account.debts.is_empty())
+        !self.tag_debts.is_empty()
+            || self.accounts.values().any(|account| !account.debts.is_empty())
     }
 
     /// Queues deletes for the oldest debts of each table.
@@ -289,7 +314,7 @@ impl Queue {
 
     /// It has no calls and no debts.
     pub(super) fn is_settled(&self) -> bool {
-        self.accounts.is_empty()
+        self.accounts.is_empty() && self.tag_debts.is_empty()
     }
 
     pub(super) fn was_answered_since(&self, moment: Instant) -> bool {

@@ -81,7 +81,8 @@ impl Op {
     }
 
     pub(super) fn depends_on_the_value(&self) -> bool {
-        matches!(self.request.action, Action::Add(_) | Action::Expire(_))
+        use Action::*;
+        matches!(self.request.action, Add(_) | Swap(_) | Increment(_) | Expire(_))
     }
 
     pub(super) fn is_owed_after(&self, error: &Error) -> bool {
@@ -93,7 +94,7 @@ impl Op {
     pub(super) fn pays(&self, response: &Response) -> bool {
         match self.request.action {
             Action::Set(_) | Action::Delete(_) => true,
-            Action::Add(_) => response.is_done(),
+            Action::Add(_) | Action::Swap(_) => response.is_done(),
             _ => false,
         }
     }

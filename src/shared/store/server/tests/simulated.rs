@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{TIMEOUT, ms};
 use crate::Store;
+use crate::shared::codec::Envelope;
 use crate::shared::store::request::{
     Access, Action, EncodedKey, NewValue, Reach, Request, Response, Stored, Token,
 };
@@ -88,9 +89,16 @@ impl State {
                 return match entries.get(&place).cloned() {
                     Some((bytes, stamp, written)) if read.over != Some(stamp) => {
                         let age = written.elapsed();
-                        Response::Value(Stored { bytes, stamp, age, left: None, idle: None })
+                        Response::Value(Stored {
+                            bytes,
+                            stamp,
+                            age,
+                            left: None,
+                            fixed: None,
+                            idle: None,
+                        })
                     }
-                    _ if matches!(read.access, Access::Lease(_)) => Response::Granted,
+                    _ if matches!(read.access, Access::Lease(_)) => Response::Granted(0),
                     _ => Response::Missing,
                 };
             }
@@ -109,7 +117,18 @@ impl State {
                 entries.retain(|(path, _), entry| *path != place.0 || !is_reached(reach, entry.2));
                 true
             }
+            Action::Purge { reach, .. } => {
+                entries.retain(|(path, _), (bytes, _, written)| {
+                    let envelope = Envelope::open(bytes).filter(|_| space.covers(path.as_bytes()));
+                    !envelope.is_some_and(|it| {
+                        it.digests.iter().any(|digest| *digest == **key)
+                            && (it.is_reloadable || is_reached(reach, *written))
+                    })
+                });
+                true
+            }
             Action::Hold { .. } | Action::Announce => true,
+            _ => panic!("the simulation has no such action"),
         })
     }
 }
@@ -146,7 +165,9 @@ impl Backend for Client {
         sleep_until(done + LATENCY).await;
         self.server.reach().await?;
         let mut state = self.server.state();
-        if state.refuses_deletes && matches!(trip[0].action, Action::Delete(_)) {
+        if state.refuses_deletes
+            && matches!(trip[0].action, Action::Delete(_) | Action::Purge { .. })
+        {
             return Err(Fault::new(Trouble::Refused, "no", "simulated"));
         }
         Ok(trip.iter().map(|request| Ok(state.answer(request))).collect())

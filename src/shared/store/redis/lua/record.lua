@@ -3,6 +3,11 @@ local LAYOUT, SIZE, MAGIC, NONE = '>c2c8I8I8I8c8I8', 50, 'e1', string.rep('\0', 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
+-- Lua would write a large number with an exponent.
+local function whole(number)
+  return string.format('%d', number)
+end
+
 local function blank()
   return {stamp = NONE, written = 0, ends = 0, idle = 0, lease = NONE, leased_until = 0}
 end
@@ -30,6 +35,10 @@ local function open(key)
           leased_until = leased_until}, false
 end
 
+local function is_turn(r)
+  return r.lease ~= NONE and r.lease:byte(8) % 2 == 0 and now < r.leased_until
+end
+
 -- Limits arrive as milliseconds, or as empty strings for none.
 local function set_limits(r, ttl, idle)
   r.ends, r.idle = ttl == '' and 0 or now + ttl, tonumber(idle) or 0
@@ -40,7 +49,7 @@ end
 local function arm(key, r)
   local deadline = math.min(r.ends > 0 and r.ends or math.huge, r.idle > 0 and now + r.idle or math.huge)
   if deadline == math.huge then return redis.call('PERSIST', key) end
-  redis.call('PEXPIREAT', key, string.format('%d', deadline))
+  redis.call('PEXPIREAT', key, whole(deadline))
 end
 
 -- A full server lets a script go on writing once it has begun, so its first refusal stands for all.
@@ -70,7 +79,7 @@ local function lease(key, r, token, span)
   if r.stamp == NONE then return attempt('OOM', 'SET', key, header(r), 'PX', span) end
   if not attempt('OOM', 'SETRANGE', key, 0, header(r)) then return false end
   if r.ends > 0 and r.idle == 0 then
-    redis.call('PEXPIREAT', key, string.format('%d', math.max(r.ends, r.leased_until)))
+    redis.call('PEXPIREAT', key, whole(math.max(r.ends, r.leased_until)))
   end
   return true
 end

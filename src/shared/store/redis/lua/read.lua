@@ -5,17 +5,22 @@ for i, key in ipairs(KEYS) do
   local access, token, unwanted, room = unpack(ARGV, 4 * i - 2, 4 * i + 1)
   local r, is_foreign = open(key)
   local found, record, number = 'missing', is_foreign and '?' or '', 0
-  if r.stamp ~= NONE and r.stamp ~= unwanted then
+  -- A cluster client may send a command twice, so our own lease is no obstacle.
+  local is_taken = r.lease ~= token and now < r.leased_until and r.leased_until <= now + span
+  local waits = access == 'turn' and is_taken and is_turn(r)
+  if access == 'turn' and not waits then lease(key, r, token, span) end
+  if waits then
+    found = 'busy'
+  elseif r.stamp ~= NONE and r.stamp ~= unwanted then
     record = redis.call('GET', key)
     if #record > SIZE + room then
       found, record, number = 'larger', '', #record - SIZE
     else
-      if r.idle > 0 and access ~= 'peek' then arm(key, r) end
+      if r.idle > 0 and access ~= 'peek' and access ~= 'turn' then arm(key, r) end
       found, number = 'value', redis.call('PTTL', key)
     end
   elseif access == 'lease' then
-    -- A cluster client may send a command twice, so our own lease is no obstacle.
-    if r.lease ~= token and now < r.leased_until and r.leased_until <= now + span then
+    if is_taken then
       found = 'busy'
     elseif lease(key, r, token, span) then
       found = 'granted'

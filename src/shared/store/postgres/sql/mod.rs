@@ -3,7 +3,11 @@
 //! Each is one transaction, so `now()` is the database's time when it began. Each locks its rows
 //! in the order of their spaces and keys, and then the feed's counter, so none can deadlock.
 
+pub(super) mod indexes;
+
 use const_format::formatcp;
+
+use crate::shared::store::request::PAGE;
 
 /// `(now() + span * {MS})` is the moment `span` milliseconds from now, or null if `span` is.
 const MS: &str = "INTERVAL '1 millisecond'";
@@ -12,7 +16,7 @@ const NEVER: &str = "TIMESTAMPTZ '9999-01-01 00:00:00+00'";
 
 /// A value that is larger than the read has `room` for comes as its size alone.
 const FOUND: &str = "nth, CASE WHEN octet_length(value) <= room THEN value END,
-    octet_length(value)::INT8, stamp, written_at, expired_at, idle_ms, leased_until, now()";
+    octet_length(value)::INT8, stamp, written_at, expired_at, idle_ms, leased_until, now(), ends_at";
 /// Apart from `READ_MANY`, whose arrays would slow a lone read.
 pub(super) const READ_ONE: &str = formatcp!(
     "SELECT {FOUND} FROM (SELECT 1::INT8 AS nth, $3 AS room) AS asked, ebbcache_entries
@@ -48,8 +52,7 @@ pub(super) const TOUCH: &str = formatcp!(
      FROM held WHERE {IS_HELD}"
 );
 
-/// `$7` has the stamps of unwanted values.
-pub(super) const LEASE: &str = formatcp!(
+const LEASE_IF: &str = formatcp!(
     "INSERT INTO ebbcache_entries AS e (space, key, lease, leased_until, expired_at)
      SELECT space, key, token, {ENDS_AT}, {ENDS_AT} FROM {ASKED}
      ON CONFLICT (space, key) DO UPDATE SET
@@ -58,9 +61,21 @@ pub(super) const LEASE: &str = formatcp!(
          value = CASE WHEN e.expired_at > now() THEN e.value END,
          expired_at = CASE WHEN e.value IS NOT NULL AND e.expired_at > now()
                       THEN e.expired_at ELSE excluded.expired_at END
-     WHERE (e.leased_until IS NULL OR e.leased_until <= now())
+     WHERE"
+);
+
+/// `$7` has the stamps of unwanted values.
+pub(super) const LEASE: &str = formatcp!(
+    "{LEASE_IF} (e.leased_until IS NULL OR e.leased_until <= now())
        AND (e.value IS NULL OR e.expired_at <= now() OR e.stamp = ANY($7))
      RETURNING space, key, lease"
+);
+
+/// `({IS_TURN_OF} <> x)` holds in the turn of anyone but `x`.
+const IS_TURN_OF: &str = "e.lease % 2 = 0 AND e.leased_until > now() AND e.lease";
+
+pub(super) const TURN: &str = formatcp!(
+    "{LEASE_IF} ({IS_TURN_OF} <> excluded.lease) IS NOT TRUE RETURNING space, key, lease"
 );
 
 pub(super) const HOLD: &str = formatcp!(
@@ -78,11 +93,15 @@ pub(super) const FILL: &str = formatcp!(
      FROM held WHERE {IS_HELD} RETURNING e.space, e.key, token"
 );
 
+pub(super) const KEYS: &str = formatcp!(
+    "SELECT key FROM ebbcache_entries WHERE space = $1 AND key >= $2 ORDER BY key LIMIT {PAGE}"
+);
+
 /// Deletes the next rows from key `$2` on, and gives the last key that it reached. It spares
 /// values that are younger than `$3`.
 pub(super) const CLEAR: &str = formatcp!(
     "WITH held AS (SELECT key FROM ebbcache_entries
-                   WHERE space = $1 AND key >= $2 ORDER BY key LIMIT 1000 FOR UPDATE),
+                   WHERE space = $1 AND key >= $2 ORDER BY key LIMIT {PAGE} FOR UPDATE),
           gone AS (DELETE FROM ebbcache_entries
                    WHERE space = $1 AND key = ANY(ARRAY(SELECT key FROM held))
                      AND (value IS NOT NULL AND written_at > now() - $3 * {MS}) IS NOT TRUE
@@ -117,11 +136,31 @@ const STORED: &str = "RETURNING space, key, stamp AS token, true AS done";
 
 pub(super) const SET: &str = formatcp!("WITH changed AS ({UPSERT} {STORED}), {LOG_ALL}");
 
-/// Only the winners' notices are logged.
+const LOG_WINNERS: &str = formatcp!(
+    "told AS (SELECT array_agg(($7)[array_position($3, token)]) AS notices
+              FROM changed HAVING count(*) > 0), {LOG}"
+);
+
 pub(super) const ADD: &str = formatcp!(
     "WITH changed AS ({UPSERT} WHERE e.value IS NULL OR e.expired_at <= now() {STORED}),
-          told AS (SELECT array_agg(($7)[array_position($3, token)]) AS notices
-                   FROM changed HAVING count(*) > 0), {LOG}"
+     {LOG_WINNERS}"
+);
+
+/// `$9` has the stamps that are expected, and `$10` says which values keep their limits.
+pub(super) const SWAP: &str = formatcp!(
+    "WITH held AS (SELECT asked.* FROM unnest($1, $2, $3, $4, $5, $6, $9, $10)
+             AS asked (space, key, token, span, idle, bytes, expected, keeps),
+         LATERAL (SELECT 1 FROM ebbcache_entries AS e WHERE space = asked.space AND key = asked.key
+             AND stamp = expected AND {IS_LIVE} AND ({IS_TURN_OF} <> token) IS NOT TRUE {LOCKED},
+     changed AS (UPDATE ebbcache_entries AS e
+         SET value = bytes, stamp = token, lease = NULL, leased_until = NULL,
+             written_at = CASE WHEN keeps THEN written_at ELSE now() END,
+             idle_ms = CASE WHEN keeps THEN idle_ms ELSE idle END,
+             ends_at = CASE WHEN keeps THEN ends_at ELSE {ENDS_AT} END,
+             expired_at = CASE WHEN keeps THEN least(ends_at, (now() + idle_ms * {MS}), {NEVER})
+                          ELSE {EXPIRED_AT} END
+         FROM held WHERE {IS_HELD} RETURNING e.space, e.key, token, true AS done),
+     {LOG_WINNERS}"
 );
 
 /// A row that is not live loses its lease, and is not revived.
@@ -172,6 +211,7 @@ pub(super) const SET_UP_SESSION: &str = "
 /// For PostgreSQL only: the tables to sweep, and the expired rows that each keeps.
 pub(super) const SWEPT: [(&str, &str); 2] =
     [("ebbcache_entries", "leased_until > now()"), ("ebbcache_notices", "false")];
+pub(super) const SWEPT_REPORTS: (&str, &str) = ("ebbcache_expiries", "false");
 
 /// It says whether there may be more to sweep. The lock rechecks each row, and skips those in use.
 /// So a refreshed row stays, and any number of nodes may sweep at once.

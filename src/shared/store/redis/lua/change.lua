@@ -1,7 +1,6 @@
--- Arguments: the channel, and each key's verb, token, two spans, value and notice.
--- Each key's reply: 1 if it was done, 0 if not, or the server's refusal.
-local channel, replies = ARGV[1], {}
+local channel = ARGV[1]
 
+-- Gives 1 if it was done, 0 if not, or the server's refusal.
 local function change(key, verb, token, span, idle, bytes, notice)
   local r = verb ~= 'set' and open(key) or blank()
   if verb == 'fill' then return r.lease == token and store(key, bytes, token, span, idle) or 0 end
@@ -24,6 +23,3 @@ local function change(key, verb, token, span, idle, bytes, notice)
   end
   return is_live and 1 or 0
 end
-
-for i, key in ipairs(KEYS) do replies[i] = change(key, unpack(ARGV, 6 * i - 4, 6 * i + 1)) end
-return replies

@@ -1,0 +1,98 @@
+//! The entries that expire in the store.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures::{Stream, StreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::task::coop;
+
+use super::SharedTable;
+use super::store::{Claims, Report};
+use crate::{Error, ErrorKind, Key, Value};
+
+type Decode<K, V> = Box<dyn Fn(&Report) -> Option<(K, V)> + Send + Sync>;
+
+/// A listener for the entries that expire in a store. Each goes to one listener in the fleet.
+///
+/// An entry counts as taken when its listener asks for the next, or is dropped. If that process
+/// dies first, another listener gets the entry about 5 s later.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), ebbcache::Error> {
+/// use std::time::Duration;
+/// let store = ebbcache::Store::memory();
+/// let builder = ebbcache::Table::<u32, String>::builder().name("logins");
+/// let logins = builder.report_expirations(Duration::from_secs(3_600)).build_shared(&store).await?;
+/// logins.set_with(7, "dover".into(), Duration::from_secs(60)).await?;
+/// let mut ended = logins.expirations()?;
+/// assert_eq!(ended.recv().await, Some((7, "dover".into())));
+/// # Ok(()) }
+/// ```
+pub struct Expirations<K, V> {
+    claims: Claims,
+    decode: Decode<K, V>,
+}
+
+impl<K, V> SharedTable<K, V>
+where
+    K: Key + Serialize + DeserializeOwned,
+    V: Value + Serialize + DeserializeOwned,
+{
+    /// A new listener for this table's expired entries, including those that expired while nobody
+    /// listened. Listeners share the work, on one node as on many.
+    ///
+    /// It fails with `Config` unless the table was built with
+    /// [`report_expirations`](crate::Builder::report_expirations), and with `NoRuntime` outside Tokio.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let builder = ebbcache::Table::<u32, u32>::builder().name("tides");
+    /// let table = builder.build_shared(&ebbcache::Store::memory()).await?;
+    /// assert!(table.expirations().unwrap_err().to_string().contains("report_expirations"));
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub fn expirations(&self) -> Result<Expirations<K, V>, Error> {
+        let node = self.node.clone();
+        if node.space.keep_for.is_none() {
+            return Err(node.lacks("expirations", "report_expirations"));
+        }
+        let no_runtime = || Error::new(ErrorKind::NoRuntime, "expirations need a Tokio runtime");
+        let runtime = self.table.engine.tasks.runtime().ok_or_else(no_runtime)?;
+        let claims = Claims::new(&node.store, &node.space, &runtime);
+        let decode = move |it: &Report| Some((node.decode_key(&it.key)?, node.decode(&it.bytes)?));
+        Ok(Expirations { claims, decode: Box::new(decode) })
+    }
+}
+
+impl<K, V> Expirations<K, V> {
+    /// The next expired key and its last value, or `None` once the store is closed. It waits
+    /// through an outage, and cancelling it loses nothing. [`Expirations`] has an example.
+    pub async fn recv(&mut self) -> Option<(K, V)> {
+        self.next().await
+    }
+}
+
+impl<K, V> Stream for Expirations<K, V> {
+    type Item = (K, V);
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<(K, V)>> {
+        loop {
+            let budget = ready!(coop::poll_proceed(cx));
+            let Some(report) = ready!(self.claims.poll_next(cx)) else { return Poll::Ready(None) };
+            budget.made_progress();
+            if let Some(entry) = (self.decode)(&report) {
+                return Poll::Ready(Some(entry));
+            }
+        }
+    }
+}
+
+impl<K, V> fmt::Debug for Expirations<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Expirations").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,101 @@
+-- The sorted sets that index entries. A member's score is the time until which it is needed, or
+-- for a report, the time when it is due. The empty member stands while a scan goes on.
+-- Arguments: a provisional member's span, and each key's verb, member, span, linger and detail.
+-- A span of -1 is for ever. A member stays for its linger after its score.
+local provisional = tonumber(ARGV[1])
+local verbs = {}
+
+local function score_after(span)
+  return span < 0 and math.huge or now + span
+end
+
+local function score_of(key, member)
+  return tonumber(redis.call('ZSCORE', key, member))
+end
+
+local function is_scanned(key)
+  return (score_of(key, '') or 0) > now
+end
+
+local function add(key, score, member)
+  redis.call('ZADD', key, score == math.huge and '+inf' or whole(score), member)
+end
+
+-- A full server takes this too. `tidy` must follow.
+local function force(key, score, member)
+  redis.call('PEXPIRE', key, 60000)
+  add(key, score, member)
+end
+
+-- Removes some lapsed members, and makes the set expire with its last.
+local function tidy(key, linger)
+  local lapsed = math.min(redis.call('ZCOUNT', key, '-inf', whole(now - linger)), 64)
+  if lapsed > 0 and not is_scanned(key) then redis.call('ZREMRANGEBYRANK', key, 0, lapsed - 1) end
+  local last = tonumber(redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2])
+  if last == math.huge then
+    redis.call('PERSIST', key)
+  elseif last then
+    redis.call('PEXPIREAT', key, whole(last + linger))
+  end
+end
+
+function verbs.enlist(key, member, _, linger)
+  add(key, math.max(now + provisional, score_of(key, member) or 0), member)
+  tidy(key, linger)
+  return 1
+end
+
+-- Gives 0 if the member is gone, and 2 if it was moved sooner, as `detail` may allow. A member
+-- outlives its value by 1 to 2 s, so that most reads write nothing.
+function verbs.keep(key, member, span, linger, detail)
+  local score, wanted = score_of(key, member), score_after(span) + 2000
+  if not score then return 0 end
+  local is_lowered = detail == 'or-sooner' and score > wanted + 1000
+  if is_lowered or score < wanted - 1000 then
+    force(key, wanted, member)
+    tidy(key, linger)
+  end
+  return is_lowered and 2 or 1
+end
+
+-- A span of -1 removes the member. With a score as its `detail`, it acts only if that still stands.
+function verbs.file(key, member, span, linger, detail)
+  if detail ~= '' and score_of(key, member) ~= tonumber(detail) then return 1 end
+  if span < 0 then redis.call('ZREM', key, member) else force(key, now + span, member) end
+  tidy(key, linger)
+  return 1
+end
+
+function verbs.remove(key, member)
+  redis.call('ZREM', key, member)
+  return 1
+end
+
+-- A scan must still find the key of a value that was replaced.
+function verbs.retire(key, member, span, linger)
+  if not score_of(key, member) then return 1 end
+  return verbs.file(key, member, span == 0 and not is_scanned(key) and -1 or span, linger, '')
+end
+
+-- Gives the next cursor, and about `count` members.
+function verbs.scan(key, cursor, count, linger)
+  local page, members = redis.call('ZSCAN', key, cursor, 'COUNT', count), {}
+  for i = 1, #page[2], 2 do members[#members + 1] = page[2][i] end
+  if page[1] ~= '0' then verbs.file(key, '', provisional, linger, '') end
+  return {page[1], members}
+end
+
+-- Gives the score that it moved them to, and up to `detail` members that were due.
+function verbs.take(key, _, span, linger, detail)
+  local due = redis.call('ZRANGE', key, '-inf', whole(now), 'BYSCORE', 'LIMIT', 0, detail)
+  for _, member in ipairs(due) do force(key, now + span, member) end
+  if #due > 0 then tidy(key, linger) end
+  return {whole(now + span), due}
+end
+
+local replies = {}
+for i, key in ipairs(KEYS) do
+  local verb, member, span, linger, detail = unpack(ARGV, 5 * i - 3, 5 * i + 1)
+  replies[i] = verbs[verb](key, member, tonumber(span), tonumber(linger), detail)
+end
+return replies
