@@ -11,6 +11,7 @@ mod loading;
 mod rounds;
 mod scale;
 mod speed;
+mod tags;
 mod trace;
 mod weighted;
 mod workload;
@@ -30,6 +31,7 @@ enum Part {
     Inits,
     /// Misses that merge across callers.
     Batches,
+    Tags,
     Variants,
     Listeners,
     Scale,
@@ -71,6 +73,7 @@ fn run(Arguments { parts, traces, weighted, chart, .. }: Arguments) -> Result<()
             Part::Loading => loading::run(),
             Part::Inits => inits::run(),
             Part::Batches => batches::run(),
+            Part::Tags => tags::run(),
             Part::Variants => speed::variants(),
             Part::Listeners => speed::listeners(),
             Part::Scale => scale::run(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use deadpool_postgres::{Manager, Pool};
 use ebbcache::Store;
 use futures::future::join_all;
+use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncCommands, IntoConnectionInfo};
 use tokio::runtime::Runtime;
@@ -17,9 +18,9 @@ use crate::{LATENCIES, Node, TTL, node, value};
 
 const CALLERS: u32 = 256;
 const KEYS: u32 = 100 * CALLERS;
-const ROUNDS: usize = 9;
+pub const ROUNDS: usize = 9;
 
-fn entrant<'a, F: Future + Send>(
+pub fn entrant<'a, F: Future + Send>(
     runtime: &'a Runtime,
     name: &'static str,
     call: impl Fn(u32) -> F + Clone + Send + 'static,
@@ -44,15 +45,24 @@ pub fn beside_plain_clients(runtime: &Runtime) {
     LATENCIES.into_iter().for_each(|latency| on_postgres(runtime, latency));
 }
 
-fn on_redis(runtime: &Runtime, latency: Duration) {
-    let site = Site::new(Kind::Redis, latency);
+pub async fn plain_redis(site: &Site) -> MultiplexedConnection {
     let info = site.url.as_str().into_connection_info().unwrap();
     let client =
         redis::Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)));
+    client.unwrap().get_multiplexed_async_connection().await.unwrap()
+}
+
+pub fn plain_pool(site: &Site, connections: usize) -> Pool {
+    let manager = Manager::new(site.url.parse().unwrap(), tokio_postgres::NoTls);
+    Pool::builder(manager).max_size(connections).build().unwrap()
+}
+
+fn on_redis(runtime: &Runtime, latency: Duration) {
+    let site = Site::new(Kind::Redis, latency);
     let (mut plain, node) = runtime.block_on(async {
         let node = node(&Store::connect(&site.url).await.unwrap()).await;
         node.set_many((0..KEYS).map(|key| (key, value()))).await.unwrap();
-        (client.unwrap().get_multiplexed_async_connection().await.unwrap(), node)
+        (plain_redis(&site).await, node)
     });
     let entries = Vec::from_iter((0..KEYS).map(|key| (key, value())));
     runtime.block_on(plain.mset::<_, _, ()>(&entries)).unwrap();
@@ -82,8 +92,7 @@ fn on_redis(runtime: &Runtime, latency: Duration) {
 /// Each entrant has its own server, so that no node hears of another entrant's writes.
 fn on_postgres(runtime: &Runtime, latency: Duration) {
     let sites = [(); 3].map(|()| Site::new(Kind::Postgres, latency));
-    let manager = Manager::new(sites[2].url.parse().unwrap(), tokio_postgres::NoTls);
-    let pool = Pool::builder(manager).max_size(64).build().unwrap();
+    let pool = plain_pool(&sites[2], 64);
     let table = "CREATE TABLE plain (key INT8 PRIMARY KEY, value TEXT, expired_at TIMESTAMPTZ)";
     runtime.block_on(async { pool.get().await.unwrap().batch_execute(table).await.unwrap() });
     let upserts = entrant(runtime, "64 connections of upserts", move |key| {

@@ -3,10 +3,13 @@
 mod callers;
 #[path = "../compare/chart.rs"]
 mod chart;
+mod counters;
 mod faults;
 mod overload;
+mod reports;
 #[path = "../compare/rounds.rs"]
 mod rounds;
+mod tags;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/support"]
 mod servers {
@@ -43,6 +46,11 @@ enum Part {
     Snapshot,
     Switchover,
     FeedLoss,
+    Tags,
+    /// What a million tags leave behind.
+    TagLitter,
+    Counters,
+    Reports,
 }
 
 #[derive(Parser)]
@@ -81,6 +89,10 @@ fn main() -> Result<(), BoxError> {
             Part::Snapshot => runtime.block_on(faults::held_snapshot()),
             Part::Switchover => runtime.block_on(faults::switchovers()),
             Part::FeedLoss => faults::feed_loss(),
+            Part::Tags => tags::invalidations(&runtime),
+            Part::TagLitter => runtime.block_on(tags::litter()),
+            Part::Counters => counters::one_hot_key(&runtime),
+            Part::Reports => reports::run(&runtime),
         }
     }
     Ok(())

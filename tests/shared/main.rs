@@ -6,6 +6,8 @@ mod deployed;
 #[cfg(all(feature = "redis", feature = "postgres"))]
 mod faults;
 mod fleet;
+#[cfg(all(feature = "redis", feature = "postgres"))]
+mod indexes;
 mod late_answers;
 mod memory;
 #[cfg(all(feature = "redis", feature = "postgres"))]
@@ -18,6 +20,8 @@ mod servers {
     pub mod pgbouncer;
     pub mod postgres;
     pub mod process;
+    #[expect(dead_code, reason = "the tests under strain use the rest")]
+    pub mod proxy;
     pub mod redis;
     pub mod sentinel;
 }

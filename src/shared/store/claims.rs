@@ -160,7 +160,9 @@ impl Desk {
             && self.ended.run_until_cancelled(self.asked()).await.is_some()
         {
             let claim = Request::quiet(&self.space, Arc::default(), Action::Claim { most });
-            let (reports, has_more) = match self.tier.call(vec![claim]).await.pop() {
+            // After an outage, a claim may get through before the word that these were taken.
+            let taken = self.state.lock().taken.clone();
+            let (mut reports, has_more) = match self.tier.call(vec![claim]).await.pop() {
                 Some(Ok(Response::Reports { reports, has_more })) => (reports, has_more),
                 Some(Err(cause)) => {
                     if !std::mem::replace(&mut has_warned, true) {
@@ -172,6 +174,9 @@ impl Desk {
                 _ => continue,
             };
             has_warned = false;
+            reports.retain(|it| {
+                !taken.iter().any(|(key, stamp)| it.stamp == *stamp && it.key == *key)
+            });
             let pause = self.tier.wait_for_reports(&self.space);
             if let Some(largest) = reports.iter().map(|it| it.key.len() + it.bytes.len()).max() {
                 let fitting = self.offer(reports, most).await;

@@ -23,7 +23,14 @@ pub fn breaches(history: &History, calms: &[Range<Instant>]) -> Vec<String> {
 }
 
 fn bound(call: &Call) -> Duration {
-    SLACK + if call.verb == Verb::Get { LOAD_TIMEOUT } else { TIMEOUT * TIMEOUTS_PER_WRITE }
+    let write = TIMEOUT * TIMEOUTS_PER_WRITE;
+    SLACK
+        + match call.verb {
+            Verb::Get => LOAD_TIMEOUT,
+            // It deletes, and then tells the other nodes.
+            Verb::InvalidateTag => 2 * write,
+            Verb::Set | Verb::Delete => write,
+        }
 }
 
 /// From when every node must respect a write. One that failed is repeated once the store answers.

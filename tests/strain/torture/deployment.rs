@@ -189,7 +189,7 @@ fn wait_until_whole(servers: &[Process]) {
 fn redis_leases(server: &Process) -> usize {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis();
     let mut lease_ends = ::redis::pipe();
-    for key in run::<Vec<Vec<u8>>>(server, "KEYS *") {
+    for key in run::<Vec<Vec<u8>>>(server, "KEYS ebbcache:*rows/*") {
         // The last field of a record's header.
         lease_ends.getrange(key, 42, 49);
     }

@@ -9,6 +9,7 @@ pub enum Verb {
     Get,
     Set,
     Delete,
+    InvalidateTag,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,8 +35,8 @@ pub struct History(pub Vec<Call>);
 
 impl History {
     /// Done, failed and cancelled calls, for each verb.
-    fn counts(&self) -> [[usize; 3]; 3] {
-        let mut counts = [[0; 3]; 3];
+    fn counts(&self) -> [[usize; 3]; 4] {
+        let mut counts = [[0; 3]; 4];
         self.0.iter().for_each(|call| counts[call.verb as usize][call.outcome as usize] += 1);
         counts
     }
@@ -47,7 +48,10 @@ impl History {
 
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [gets, sets, deletes] = self.counts();
-        write!(f, "done, failed, cancelled: gets {gets:?}, sets {sets:?}, deletes {deletes:?}")
+        let [gets, sets, deletes, tags] = self.counts();
+        write!(
+            f,
+            "done, failed, cancelled: gets {gets:?}, sets {sets:?}, deletes {deletes:?}, tags {tags:?}"
+        )
     }
 }

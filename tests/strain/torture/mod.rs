@@ -1,13 +1,15 @@
-//! A fleet reads, loads, writes and deletes while its servers and its network fail.
+//! A fleet reads, loads, writes, counts and listens while its servers and its network fail.
 //!
 //! `EBBCACHE_TORTURE_SECONDS` sets the least length, and `EBBCACHE_TORTURE_SEED` chooses the
 //! faults, their order and each caller's calls.
 
 mod callers;
 mod checker;
+mod counters;
 mod deployment;
 mod faults;
 mod history;
+mod logins;
 
 use std::time::{Duration, Instant};
 
@@ -20,7 +22,9 @@ use crate::MACHINE;
 use crate::servers::process::wait_for;
 use crate::servers::site::Kind;
 use callers::Callers;
+use counters::Counters;
 use deployment::Deployment;
+use logins::Logins;
 
 const NODES: usize = 4;
 const TIMEOUT: Duration = Duration::from_millis(500);
@@ -39,14 +43,19 @@ fn torture(name: &str, deploy: impl FnOnce() -> Deployment) {
     let connect = |node| Store::builder(&deployment.url(node)).timeout(TIMEOUT).connect();
     let stores = Vec::from_iter((0..NODES).map(|node| runtime.block_on(connect(node)).unwrap()));
     let callers = runtime.block_on(Callers::start(&stores, &mut random));
+    logins::orphan_a_report(&deployment.url(0));
+    let counters = runtime.block_on(Counters::start(&stores[..NODES - 1], &mut random));
+    let logins = runtime.block_on(Logins::start(&stores[..NODES - 1], &mut random));
 
     let end = Instant::now() + Duration::from_secs(seconds);
     let (calms, faults) = faults::inflict(&mut deployment, &mut random, end);
     stores.iter().for_each(|store| store.health().unwrap());
+    let (of_counters, of_logins) =
+        runtime.block_on(async { tokio::join!(counters.stop(), logins.stop(&calms)) });
     let history = runtime.block_on(callers.stop());
     runtime.block_on(join_all(stores.iter().map(Store::close)));
 
-    let breaches = checker::breaches(&history, &calms);
+    let breaches = [checker::breaches(&history, &calms), of_counters, of_logins].concat();
     println!("{name}, seed {seed}: {faults:?}\n{history}; {} breaches", breaches.len());
     assert!(breaches.is_empty(), "{:#?}", &breaches[..breaches.len().min(5)]);
     assert!(history.has_every_outcome(), "the faults were not felt");

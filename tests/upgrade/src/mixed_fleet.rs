@@ -143,3 +143,25 @@ async fn an_old_node_follows_merged_writes_and_loses_no_other_copy() {
         assert!(old.local().contains(&u32::MAX), "{kind:?}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tags_reports_and_counters_leave_an_old_node_working() {
+    for kind in Kind::BOTH {
+        let site = Site::new(kind, ms(1));
+        let store = ebbcache::Store::connect(&site.url).await.unwrap();
+        let builder = ebbcache::Table::<u32, i64>::builder().name("logins");
+        let builder = builder.tags_by(|_, _| ["all"]).report_expirations(ms(60_000));
+        let logins = builder.build_shared(&store).await.unwrap();
+        logins.set_with(1, 1, ms(1)).await.unwrap();
+
+        // It connects beside the new tables, and sweeps.
+        let (old, new) = (node!(first, site), node!(ebbcache, site));
+        old.set(1, 5_i64).await.unwrap();
+        old.set(2, 5).await.unwrap();
+        store.invalidate_tag("other").await.unwrap();
+        assert_eq!(new.increment(1, 2, ms(600_000)).await.unwrap().value, 7);
+        promptly(async || old.get(&1).await.unwrap() == Some(7)).await;
+        assert!(old.local().contains(&2), "{kind:?}");
+        assert_eq!(logins.expirations().unwrap().recv().await, Some((1, 1)));
+    }
+}

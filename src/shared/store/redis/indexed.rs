@@ -39,7 +39,7 @@ impl Redis {
             let (request, is_release) = (trip[nth], edit.change.verb == "hold");
             replies[nth] = edited.and_then(|mut edited| {
                 edited.is_done = edited.is_done.map(|is_done| is_done && !is_release);
-                steps.push(self.confirmation(request, &edited));
+                steps.push(self.confirmation(request, edit, &edited));
                 confirming.push((nth, edited.new.stamp));
                 response(request, edited)
             });
@@ -92,20 +92,20 @@ impl Redis {
     }
 
     /// The last step.
-    fn confirmation(&self, request: &Request, edited: &Edited) -> Vec<OnSet> {
-        let (entry, keep_for, new) = (redis_key(request), request.space.keep_for, &edited.new);
-        let mut steps = self.retirement(&entry, edited);
+    fn confirmation(&self, request: &Request, edit: &Edit<'_>, edited: &Edited) -> Vec<OnSet> {
+        let (entry, keep_for, new) = (&edit.change.entry[..], edit.keep_for, &edited.new);
+        let mut steps = self.retirement(edit, edited);
         if !matches!(edited.is_done, Ok(true)) {
             steps.extend(self.on_own_members(request, "file", NEVER));
             return steps;
         }
         let is_expire = matches!(request.action, Action::Expire(_));
         let detail = if is_expire { "or-sooner" } else { "" };
-        let keeps = self.on_tags("keep", (&entry, new.stamp), &new.digests, edited.life);
+        let keeps = self.on_tags("keep", (entry, new.stamp), &new.digests, edited.life);
         steps.extend(keeps.into_iter().map(|step| OnSet { detail: detail.into(), ..step }));
         let is_update = matches!(&request.action, Action::Swap(swap) if swap.keeps_limits);
         if new.is_reported || is_update && keep_for.is_some() && new.stamp != 0 {
-            steps.push(self.on_segment("file", (&entry, new.stamp), edited.life, keep_for));
+            steps.push(self.on_segment("file", (entry, new.stamp), edited.life, keep_for));
         }
         steps
     }
@@ -117,7 +117,7 @@ impl Redis {
         let edits = Vec::from_iter(values.iter().map(unstore));
         let mut steps = Vec::new();
         for (edit, edited) in edits.iter().zip(self.edit(on, &edits).await?) {
-            steps.push(self.retirement(&edit.change.entry, &edited?));
+            steps.push(self.retirement(edit, &edited?));
         }
         self.on_sets::<i64>(on, steps).await.map(drop)
     }

@@ -60,7 +60,7 @@ impl Redis {
                     if least_age.is_none() || edited.old.stamp != edited.new.stamp {
                         steps[nth].extend(self.on_tags("file", (entry, *token), digest, NEVER));
                     }
-                    steps[nth].extend(self.retirement(entry, &edited));
+                    steps[nth].extend(self.retirement(edit, &edited));
                 }
                 Err(fault) => replies[nth] = Err(fault),
             }
@@ -76,5 +76,5 @@ fn purge_of<'a>(request: &'a Request, member: &[u8]) -> Option<Edit<'a>> {
         parse_member(member).filter(|(it, _)| request.space.covers(split(it).0))?;
     let (spans, bytes) = (request.action.spans(), &request.key[..]);
     let change = Change { entry: entry.into(), verb: "purge", token, spans, bytes, notice: &[] };
-    Some(Edit { change, has_reports: true, ..Edit::default() })
+    Some(Edit { change, has_reports: true, keep_for: request.space.keep_for, ..Edit::default() })
 }

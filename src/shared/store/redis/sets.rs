@@ -7,7 +7,7 @@ use redis::{Cmd, FromRedisValue};
 
 use super::Redis;
 use super::connection::Connection;
-use super::edits::{Edited, Listing};
+use super::edits::{Edit, Edited, Listing};
 use super::names::{log_key, member, segment_key_of, tag_key};
 use super::script::{Script, Step};
 use crate::shared::codec::Digest;
@@ -97,12 +97,20 @@ impl Redis {
     }
 
     /// Takes what an edit has ended out of the indexes.
-    pub(super) fn retirement(&self, entry: &[u8], Edited { old, new, .. }: &Edited) -> Vec<OnSet> {
-        let Listing { stamp, digests, is_reported } = old;
+    pub(super) fn retirement(
+        &self,
+        edit: &Edit<'_>,
+        Edited { old, new, .. }: &Edited,
+    ) -> Vec<OnSet> {
+        let (entry, Listing { stamp, digests, is_reported }) = (&edit.change.entry[..], old);
         let digests = if *stamp == new.stamp { &[][..] } else { digests };
         let span = if new.stamp == 0 { 0 } else { REPLACED_MS };
         let mut steps = self.on_tags("retire", (entry, *stamp), digests, span);
-        steps.extend(is_reported.then(|| self.on_segment("remove", (entry, *stamp), NEVER, None)));
+        // A purge of every table cannot tell which of a segment's members have lapsed.
+        let verb = if edit.keep_for.is_some() { "file" } else { "remove" };
+        steps.extend(
+            is_reported.then(|| self.on_segment(verb, (entry, *stamp), NEVER, edit.keep_for)),
+        );
         steps
     }
 

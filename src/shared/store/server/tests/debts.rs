@@ -121,3 +121,64 @@ async fn past_the_limit_a_table_is_cleared_or_forgets_its_oldest() {
     server.go(None).await;
     assert_eq!(stored(&server).await, [None; 3]);
 }
+
+/// A value is its own tag.
+async fn tagged(store: &Store) -> Node {
+    named("rows").tags_by(|_, value| [value.to_string()]).build_shared(store).await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_tag_is_distrusted_and_repeated_and_spares_what_has_no_other_home() {
+    for is_for_all in [false, true] {
+        let server = Simulated::default();
+        let (store, other) = (server.store().await, tagged(&server.store().await).await);
+        let node = tagged(&store).await;
+        node.set_many([(1, 7), (2, 8)]).await.unwrap();
+        sleep(ms(10)).await;
+        server.state().refuses_deletes = true;
+        let failed = if is_for_all {
+            store.invalidate_tag("7").await
+        } else {
+            node.invalidate_tag("7").await
+        };
+        assert!(failed.is_err());
+        sleep(ms(10)).await;
+        other.set(3, 7).await.unwrap();
+        other.get_or_load(&4, || async { Ok(7) }).await.unwrap();
+        assert_eq!(node.get_many(1..=4).await.unwrap(), [(2, 8), (3, 7)].into());
+        assert_eq!(server.state().entries.len(), 4);
+
+        server.state().refuses_deletes = false;
+        store.close().await;
+        assert_eq!(
+            (stored(&server).await, server.state().entries.len()),
+            (vec![None, Some(8), Some(7)], 2)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_tag_is_finished_and_no_write_under_way_leaves_a_copy() {
+    let server = Simulated::default();
+    let node = tagged(&server.store().await).await;
+    node.set(1, 7).await.unwrap();
+    let (set, ()) = tokio::join!(node.set(2, 7), async {
+        assert!(node.invalidate_tag("7").now_or_never().is_none());
+    });
+    assert!(set.is_ok() && node.local().is_empty());
+    assert_eq!(node.get(&1).await.unwrap(), None);
+    sleep(ms(1_000)).await;
+    assert_eq!(stored(&server).await[0], None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn past_the_limit_of_tags_a_table_with_a_loader_is_cleared() {
+    let (server, store) = outage().await;
+    let builder = named("rows").tags_by(|_, _| ["any"]).loader_fn(|_| async { Ok(None) });
+    let node = builder.build_shared(&store).await.unwrap();
+    for tag in 0..=100_000 {
+        assert!(node.invalidate_tag(&tag.to_string()).await.is_err());
+    }
+    server.go(None).await;
+    assert_eq!(stored(&server).await, [None; 3]);
+}
