@@ -44,6 +44,7 @@ impl<K: Key, V: Value> Engine<K, V> {
                 hashes = writer.hashes_with(tag.as_ref());
             }
             let some = hashes.drain(hashes.len().saturating_sub(KEYS_PER_STEP)..);
+            writer.warm(some.as_slice());
             let mut delete = |hash| writer.delete_tagged(hash, tag.as_ref(), &mut visit);
             Some(some.map(|hash| contain(&engine.name, || delete(hash))).count())
         });

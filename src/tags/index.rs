@@ -68,6 +68,10 @@ impl<K> TagIndex<K> {
         self.carriers.get(tag).map(|hashes| hashes.iter().copied().collect()).unwrap_or_default()
     }
 
+    pub(crate) fn has(&self, hash: KeyHash) -> bool {
+        self.keys.find(hash.wide(), |it| it.hash == hash).is_some()
+    }
+
     /// A key that has both the hash and the tag.
     pub(crate) fn key_with(&self, hash: KeyHash, tag: &str) -> Option<&K> {
         let has_both = |it: &Tagged<K>| it.hash == hash && it.tags.iter().any(|it| **it == *tag);

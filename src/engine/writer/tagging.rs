@@ -1,5 +1,7 @@
 //! A writer's work on the tag index. A key is there while it has an entry or a stale value.
 
+use std::hint::black_box;
+
 use super::Writer;
 use crate::contain::contain;
 use crate::engine::KeyState;
@@ -74,6 +76,18 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             self.edit_states(hash, is_its_stale, |state| state.stale_until = 0);
             self.untag(hash, &key);
             self.effects.drop_later(Some(Garbage::Key(key)));
+        }
+    }
+
+    /// In a large table each search waits for memory. In these short loops the waits overlap.
+    pub(in crate::engine) fn warm(&mut self, hashes: &[KeyHash]) {
+        let budget = self.effects.engine.budget.get();
+        for &hash in hashes {
+            let found = self.entries.get(hash.wide(), |(_, slot)| slot.get().hash == hash);
+            found.zip(budget).inspect(|((_, slot), budget)| budget.touch(slot.get().seat));
+        }
+        for (index, &hash) in self.side().tags.iter().cycle().zip(hashes) {
+            black_box(index.has(hash));
         }
     }
 

@@ -69,11 +69,14 @@ const EXPIRIES: &str = "CREATE TABLE IF NOT EXISTS ebbcache_expiries (
     expired_at TIMESTAMPTZ NOT NULL,
     PRIMARY KEY (space, key, stamp)
 )";
-/// CockroachDB does without the last.
+/// The conditions keep the planner from using those indexes to find a key. CockroachDB does without
+/// the last.
 const MORE_INDEXES: [&str; 4] = [
-    "CREATE INDEX IF NOT EXISTS ebbcache_tags_tag ON ebbcache_tags (tag, space, key)",
+    "CREATE INDEX IF NOT EXISTS ebbcache_tags_tag ON ebbcache_tags (tag, space, key) \
+     WHERE tag IS NOT NULL",
     "CREATE INDEX IF NOT EXISTS ebbcache_tags_expiry ON ebbcache_tags (expired_at)",
-    "CREATE INDEX IF NOT EXISTS ebbcache_expiries_due ON ebbcache_expiries (space, due_at)",
+    "CREATE INDEX IF NOT EXISTS ebbcache_expiries_due ON ebbcache_expiries (space, due_at) \
+     WHERE due_at < expired_at",
     "CREATE INDEX IF NOT EXISTS ebbcache_expiries_expiry ON ebbcache_expiries (expired_at)",
 ];
 

@@ -98,6 +98,9 @@ impl Postgres {
         parameters: &[Parameter<'_>],
     ) -> Result<Ready, Error> {
         let statement = self.schema.qualify(statement);
+        if self.is_cockroach.load(SeqCst) {
+            return Ok(Ready::Text(sql::indexes::with_plain_joins(&statement)));
+        }
         if !self.has_sessions.load(SeqCst) {
             return Ok(Ready::Text(statement.into()));
         }

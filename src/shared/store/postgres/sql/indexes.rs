@@ -1,9 +1,20 @@
 //! The statements for tags and reports. Those that change entries' rows here follow `LOCK` in one
 //! transaction, and so see all that was committed for those entries.
+//!
+//! These tables may be empty when a plan is made, and large a moment later. A join says
+//! `= ANY(ARRAY[x])` for an index's first column, since with `= x` PostgreSQL would then plan to
+//! scan the whole index.
 
 use const_format::formatcp;
 
 use super::{IS_LIVE, MS, NEVER};
+
+/// CockroachDB looks rows up only by a plain `=`.
+pub(crate) fn with_plain_joins(statement: &str) -> String {
+    let mut parts = statement.split("ANY(ARRAY[");
+    let first = parts.next().map(String::from);
+    first.into_iter().chain(parts.map(|part| part.replacen("])", "", 1))).collect()
+}
 
 /// Entries, sorted and distinct. The full key is there if the key is a hash, and `keep` if the
 /// table has reports.
@@ -12,7 +23,8 @@ const ROWS: &str = "unnest($1, $2, $3, $4) AS asked (space, key, full_key, keep)
 const ITS_ENTRY: &str = "LATERAL (SELECT stamp, value, expired_at FROM ebbcache_entries
     WHERE space = asked.space AND key = asked.key LIMIT 1) AS e";
 const LIVE: &str = formatcp!("live AS (SELECT * FROM {ROWS}, {ITS_ENTRY} WHERE {IS_LIVE})");
-const IS_ITS_REPORT: &str = "r.space = live.space AND r.key = live.key AND r.stamp = live.stamp";
+const IS_ITS_REPORT: &str =
+    "r.space = ANY(ARRAY[live.space]) AND r.key = live.key AND r.stamp = live.stamp";
 /// When the sweeper is to look at a tag's row. A read that began earlier may still keep its entry
 /// alive, and a node without `tags_by` may delete the entry without a word.
 const LOOK_AGAIN: &str =
@@ -37,10 +49,10 @@ pub(crate) const REPORT: &str = formatcp!(
 /// Stands alone. A report that is locked is being rewritten or claimed.
 pub(crate) const PUT_OFF_REPORTS: &str = formatcp!(
     "WITH {LIVE}, held AS (SELECT space, key, stamp, expired_at, keep FROM live, LATERAL (
-         SELECT 1 FROM ebbcache_expiries AS r WHERE {IS_ITS_REPORT} AND due_at < live.expired_at
-         FOR UPDATE SKIP LOCKED) AS found)
+         SELECT 1 FROM ebbcache_expiries AS r WHERE {IS_ITS_REPORT} FOR UPDATE SKIP LOCKED) AS found)
      UPDATE ebbcache_expiries AS r
-     SET due_at = live.expired_at, expired_at = live.expired_at + keep * {MS}
+     SET due_at = greatest(due_at, live.expired_at),
+         expired_at = greatest(r.expired_at, live.expired_at + keep * {MS})
      FROM held AS live WHERE {IS_ITS_REPORT}"
 );
 
@@ -49,7 +61,7 @@ pub(crate) const UNTAG: &str = formatcp!(
     "WITH kept AS (SELECT space, key, (SELECT stamp FROM ebbcache_entries
          WHERE space = asked.space AND key = asked.key AND value IS NOT NULL) AS stamp FROM {ROWS})
      DELETE FROM ebbcache_tags AS t USING kept
-     WHERE t.space = kept.space AND t.key = kept.key AND t.stamp IS DISTINCT FROM kept.stamp"
+     WHERE t.space = ANY(ARRAY[kept.space]) AND t.key = kept.key AND t.stamp IS DISTINCT FROM kept.stamp"
 );
 
 /// Values, once for each of their tags, or for each name that would invalidate them.
@@ -63,7 +75,7 @@ pub(crate) const TAG: &str = formatcp!(
 
 pub(crate) const RETIME_TAGS: &str = formatcp!(
     "WITH {LIVE} UPDATE ebbcache_tags AS t SET expired_at = {LOOK_AGAIN} FROM live AS e
-     WHERE t.space = e.space AND t.key = e.key"
+     WHERE t.space = ANY(ARRAY[e.space]) AND t.key = e.key"
 );
 
 /// Locks the counter of the log `$1`.
@@ -78,7 +90,7 @@ pub(crate) const REFUSE: &str = formatcp!(
                (SELECT count(*) FROM ebbcache_notices
                 WHERE prefix = $6 AND number > mark AND notice <> name))
      UPDATE ebbcache_entries AS e SET lease = NULL, leased_until = NULL FROM refused
-     WHERE e.space = refused.space AND e.key = refused.key AND lease = token"
+     WHERE e.space = ANY(ARRAY[refused.space]) AND e.key = refused.key AND lease = token"
 );
 
 /// For each tag, up to `$5` entries from a place on. With `only_in`, they are of that table.
@@ -104,35 +116,36 @@ pub(crate) const ERASE: &str = formatcp!(
                  AND t.key = asked.key AND t.stamp = e.stamp AND tag = name)
              THEN span IS NULL OR written_at <= now() - span * {MS} OR get_byte(value, 2) >= 128 END),
      live AS (DELETE FROM ebbcache_entries AS e USING doomed
-         WHERE e.space = doomed.space AND e.key = doomed.key
+         WHERE e.space = ANY(ARRAY[doomed.space]) AND e.key = doomed.key
          RETURNING e.space, e.key, stamp, {IS_LIVE} AS was_live)
      DELETE FROM ebbcache_expiries AS r USING live WHERE {IS_ITS_REPORT} AND was_live"
 );
 
 /// Looks at up to `$2` due reports of the table `$1`, and claims for `$3` those whose values are
-/// not live. It waits for no lock. Removing a claimed value stops a change that began earlier from
-/// keeping it alive. `$4` is how long reports are kept. It gives a row for each that it handled.
+/// not live. `$4` is how long reports are kept. It gives a row for each that it handled.
+///
+/// It waits for no lock. Removing a claimed value stops a change that began earlier from keeping
+/// it alive.
 pub(crate) const CLAIM: &str = formatcp!(
-    "WITH due AS (SELECT key, stamp FROM ebbcache_expiries
-         WHERE space = $1 AND due_at <= now() AND expired_at > now()
+    "WITH due AS (SELECT space, key, stamp FROM ebbcache_expiries
+         WHERE space = $1 AND due_at <= now() AND expired_at > now() AND due_at < expired_at
          ORDER BY space, due_at LIMIT $2 FOR UPDATE SKIP LOCKED),
-     judged AS (SELECT key, stamp,
-         (SELECT true FROM ebbcache_entries WHERE {HAS_THE_VALUE}) AS is_stored,
-         (SELECT expired_at FROM ebbcache_entries WHERE {HAS_THE_VALUE}
-          FOR UPDATE SKIP LOCKED) AS ends FROM due),
-     ended AS (UPDATE ebbcache_entries AS e SET value = NULL FROM judged
-         WHERE e.space = $1 AND e.key = judged.key AND ends <= now() RETURNING 1)
+     live AS (SELECT due.*, (SELECT true FROM {ITS_VALUE}) AS is_stored,
+         (SELECT expired_at FROM {ITS_VALUE} FOR UPDATE SKIP LOCKED) AS ends FROM due),
+     ended AS (UPDATE ebbcache_entries AS e SET value = NULL FROM live
+         WHERE e.space = ANY(ARRAY[live.space]) AND e.key = live.key AND ends <= now() RETURNING 1)
      UPDATE ebbcache_expiries AS r
      SET due_at = CASE WHEN ends > now() THEN ends ELSE now() + $3 * {MS} END,
          expired_at = greatest(expired_at, ends + $4 * {MS})
-     FROM judged WHERE r.space = $1 AND r.key = judged.key AND r.stamp = judged.stamp
-         AND (is_stored IS NULL OR ends IS NOT NULL)
-     RETURNING coalesce(full_key, r.key), r.stamp, CASE WHEN (ends > now()) IS NOT TRUE THEN value END"
+     FROM live WHERE {IS_ITS_REPORT} AND (is_stored IS NULL OR ends IS NOT NULL)
+     RETURNING coalesce(full_key, r.key), r.stamp,
+         CASE WHEN (ends > now()) IS NOT TRUE THEN value END"
 );
-const HAS_THE_VALUE: &str =
-    "space = $1 AND key = due.key AND stamp = due.stamp AND value IS NOT NULL";
+const ITS_VALUE: &str = "ebbcache_entries AS e
+    WHERE space = due.space AND key = due.key AND stamp = due.stamp AND value IS NOT NULL";
 
-const IS_SETTLED: &str = "r.space = asked.space AND r.key = asked.key AND r.stamp = token";
+const IS_SETTLED: &str =
+    "r.space = ANY(ARRAY[asked.space]) AND r.key = asked.key AND r.stamp = token";
 
 pub(crate) const REMOVE_REPORTS: &str =
     formatcp!("DELETE FROM ebbcache_expiries AS r USING {} WHERE {IS_SETTLED}", super::ASKED);
@@ -146,12 +159,11 @@ pub(crate) const HOLD_REPORTS: &str = formatcp!(
 const DUE_TAGS: &str = formatcp!(
     "WITH due AS (SELECT space, key, stamp, tag FROM ebbcache_tags WHERE expired_at <= now()
          ORDER BY expired_at LIMIT 2000 FOR UPDATE SKIP LOCKED),
-     judged AS (SELECT due.*, (SELECT {LOOK_AGAIN} FROM ebbcache_entries AS e
-         WHERE space = due.space AND key = due.key AND stamp = due.stamp AND value IS NOT NULL
-           AND {LOOK_AGAIN} > now()) AS next FROM due)"
+     judged AS (SELECT due.*,
+         (SELECT {LOOK_AGAIN} FROM {ITS_VALUE} AND {LOOK_AGAIN} > now()) AS next FROM due)"
 );
-const IS_JUDGED: &str =
-    "(t.space, t.key, t.stamp, t.tag) = (judged.space, judged.key, judged.stamp, judged.tag)";
+const IS_JUDGED: &str = "t.space = ANY(ARRAY[judged.space]) AND t.key = judged.key
+    AND t.stamp = judged.stamp AND t.tag = ANY(ARRAY[judged.tag])";
 const HAS_MORE: &str = "SELECT count(*) = 2000 FROM due";
 
 /// Each says whether there may be more. CockroachDB takes one change to a table in a statement.
@@ -165,3 +177,9 @@ pub(crate) const SWEEP_TAGS: [&str; 2] = [
              WHERE {IS_JUDGED} AND next IS NOT NULL RETURNING 1) {HAS_MORE}"
     ),
 ];
+
+#[test]
+fn plain_joins_change_nothing_else() {
+    let statement = "f(a[1]) AND s = ANY(ARRAY[b.s]) AND t = ANY(ARRAY[b.t]) AND g(a[2])";
+    assert_eq!(with_plain_joins(statement), "f(a[1]) AND s = b.s AND t = b.t AND g(a[2])");
+}

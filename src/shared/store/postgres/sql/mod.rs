@@ -205,7 +205,8 @@ pub(super) const NOTIFY: &str = "SELECT count(pg_notify($1, $2)) > 0";
 pub(super) const SET_UP_SESSION: &str = "
     SELECT set_config(name, wanted, false) FROM pg_settings JOIN (VALUES
         ('lock_timeout', $1), ('plan_cache_mode', 'force_generic_plan'), ('jit', 'off'),
-        ('enable_seqscan', 'off'), ('enable_hashjoin', 'off'), ('enable_mergejoin', 'off')
+        ('enable_seqscan', 'off'), ('enable_bitmapscan', 'off'), ('enable_hashjoin', 'off'),
+        ('enable_mergejoin', 'off')
     ) AS settings (name, wanted) USING (name)";
 
 /// For PostgreSQL only: the tables to sweep, and the expired rows that each keeps.
