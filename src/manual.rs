@@ -9,3 +9,6 @@
 #![doc = include_str!("../docs/testing.md")]
 #![cfg_attr(feature = "shared", doc = include_str!("../docs/sharing.md"))]
 #![cfg_attr(feature = "shared", doc = include_str!("../docs/providers.md"))]
+#![cfg_attr(feature = "shared", doc = include_str!("../docs/tags.md"))]
+#![cfg_attr(feature = "shared", doc = include_str!("../docs/counters.md"))]
+#![cfg_attr(feature = "shared", doc = include_str!("../docs/expirations.md"))]

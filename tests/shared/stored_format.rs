@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
-use ebbcache::{Key, SharedTable, Store, Ttl, Value};
+use ebbcache::{Key, SharedTable, Store, Table, Ttl, Value};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -80,6 +81,17 @@ async fn assert_format_2_opens(url: &str) {
     assert_eq!(charts.get(&1).await.unwrap(), Some(vec![0, 128, 255]));
 }
 
+async fn assert_format_3_opens(url: &str) {
+    let builder = Table::<u8, String>::builder().name("moorings").report_expirations(Duration::MAX);
+    let builder = builder.tags_by(|_, port| [format!("port:{port}"), "all".into()]);
+    let table = builder.build_shared(&Store::connect(url).await.unwrap()).await.unwrap();
+    let moorings = [(1, "dover".into()), (2, "calais".into())];
+    assert_eq!(table.get_many(1..=3).await.unwrap(), moorings.into());
+    assert_eq!(table.expirations().unwrap().recv().await, Some((3, "dieppe".into())));
+    table.invalidate_tag("port:calais").await.unwrap();
+    assert_eq!(table.get_many(1..=3).await.unwrap(), [(1, "dover".into())].into());
+}
+
 /// Each line has a key, its record and its deadline.
 fn redis_with(fixture: &str) -> Process {
     let server = redis::server(&[]);
@@ -100,14 +112,26 @@ async fn every_format_opens_on_redis() {
     let server = redis_with(&fixtures.concat());
     assert_format_1_opens(&redis::url(&server)).await;
     assert_format_2_opens(&redis::url(&server)).await;
+
+    // Each line is a command, with its arguments in hex.
+    for line in include_str!("../fixtures/format-3.redis").lines() {
+        let (verb, arguments) = line.split_once(' ').unwrap();
+        let arguments = Vec::from_iter(arguments.split(' ').map(|it| hex::decode(it).unwrap()));
+        ::redis::cmd(verb).arg(arguments).exec(&mut redis::connection(&server)).unwrap();
+    }
+    assert_format_3_opens(&redis::url(&server)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_format_opens_on_postgres() {
-    let fixtures =
-        [include_str!("../fixtures/format-1.sql"), include_str!("../fixtures/format-2.sql")];
+    let fixtures = [
+        include_str!("../fixtures/format-1.sql"),
+        include_str!("../fixtures/format-2.sql"),
+        include_str!("../fixtures/format-3.sql"),
+    ];
     let server = postgres::server(&[], &[]);
     postgres::client(&server).await.batch_execute(&fixtures.concat()).await.unwrap();
     assert_format_1_opens(&postgres::url(&server)).await;
     assert_format_2_opens(&postgres::url(&server)).await;
+    assert_format_3_opens(&postgres::url(&server)).await;
 }

@@ -81,10 +81,10 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 
     /// In a large table each search waits for memory. In these short loops the waits overlap.
     pub(in crate::engine) fn warm(&mut self, hashes: &[KeyHash]) {
-        let budget = self.effects.engine.budget.get();
         for &hash in hashes {
-            let found = self.entries.get(hash.wide(), |(_, slot)| slot.get().hash == hash);
-            found.zip(budget).inspect(|((_, slot), budget)| budget.touch(slot.get().seat));
+            black_box(
+                self.entries.find(hash.wide(), |(_, slot)| slot.get().hash == hash).is_some(),
+            );
         }
         for (index, &hash) in self.side().tags.iter().cycle().zip(hashes) {
             black_box(index.has(hash));
