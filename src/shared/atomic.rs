@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
 use super::store::{
-    Access, Action, EncodedKey, Leases, NewValue, Response, Stored, StoredExpiry, Swap, new_token,
+    Access, Action, EncodedKey, Leases, NewValue, Response, StoredExpiry, Swap, new_token,
 };
 use super::{SharedTable, codec};
 use crate::{Entry, Error, Expiry, Key, Value};
@@ -67,8 +67,8 @@ where
     /// # tokio_test::block_on(async {
     /// use ebbcache::{Expiry, Store, Table};
     /// let best = Table::<u32, u32>::builder().name("bids").build_shared(&Store::memory()).await?;
-    /// let bid = |amount| best.upsert(1, Expiry::NEVER, move |old| amount.max(*old.unwrap_or(&0)));
-    /// assert_eq!((bid(30_u32).await?.value, bid(20).await?.value), (30, 30));
+    /// let bid = |new: u32| best.upsert(1, Expiry::NEVER, move |old| new.max(*old.unwrap_or(&0)));
+    /// assert_eq!((bid(30).await?.value, bid(20).await?.value), (30, 30));
     /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
     /// ```
     pub async fn upsert(
@@ -140,18 +140,16 @@ where
                 // A value that this node cannot read may be of use to others.
                 (Verdict::Delete, None) if over.is_some() => return Ok(None),
                 (Verdict::Delete, _) => (Vec::new(), StoredExpiry::OVER, None),
-                (Verdict::Store(value, _), Some(Stored { age, fixed, idle, .. })) => {
-                    let (bytes, limits) = (
-                        node.encode(&key, &value, false)?,
-                        StoredExpiry { ttl: *fixed, idle: *idle },
-                    );
-                    (bytes, StoredExpiry::ENDLESS, Some(describe(value, asked, *age, limits)))
-                }
-                (Verdict::Store(value, if_new), None) => {
-                    let expiry =
-                        StoredExpiry::of(engine.rules.choose(if_new, Some((&key, &value))));
+                (Verdict::Store(value, if_new), stored) => {
+                    let (since, age, limits) = match stored {
+                        Some(stored) => (asked, stored.age, stored.limits()),
+                        None => {
+                            let expiry = engine.rules.choose(if_new, Some((&key, &value)));
+                            (Instant::now(), Duration::ZERO, StoredExpiry::of(expiry))
+                        }
+                    };
                     let bytes = node.encode(&key, &value, false)?;
-                    (bytes, expiry, Some(describe(value, Instant::now(), Duration::ZERO, expiry)))
+                    (bytes, limits, Some(describe(value, since, age, limits)))
                 }
             };
             let stamp = turn.as_ref().map_or_else(new_token, |turn| turn.token);

@@ -132,7 +132,6 @@ impl<K: Key + Serialize + DeserializeOwned> SharedTable<K, i64> {
         };
         let unreadable = || Error::new(ErrorKind::Codec, "the store's count is no integer");
         let after: i64 = node.decode(&stored.bytes).ok_or_else(unreadable)?;
-        let limits = StoredExpiry { ttl: stored.fixed, idle: stored.idle };
-        Ok(Some((after - sum, describe(after, asked, stored.age, limits))))
+        Ok(Some((after - sum, describe(after, asked, stored.age, stored.limits()))))
     }
 }

@@ -69,6 +69,72 @@ async fn nothing_is_left_on_postgres_but_the_tags_of_live_entries() {
     assert_eq!(count("ebbcache_tags WHERE key = '1000' AND expired_at > now()").await, 2);
 }
 
+/// Each node's reads race with the other's writes, which replace what they have just read.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hot_key_leaves_nothing_in_its_tags_set() {
+    let server = redis::server(&[]);
+    let proxy = Proxy::new(server.port, ms(4));
+    let far = format!("redis://127.0.0.1:{}", proxy.port);
+    let fleet = connect([&far, &redis::url(&server), &far], PATIENT_MS).await;
+    let (reader, writer) = (fleet.tagged(0).await, fleet.tagged(1).await);
+    let read = async {
+        for _ in 0..30 {
+            assert!(reader.ttl(&1).await.unwrap().is_some());
+        }
+    };
+    writer.set(1, 7).await.unwrap();
+    let write = async {
+        loop {
+            writer.set(1, 7).await.unwrap();
+        }
+    };
+    tokio::select! { () = read => {}, () = write => {} }
+    writer.delete(&1).await.unwrap();
+    eventually(async || run::<usize>(&server, "DBSIZE") == 0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_update_that_is_cut_off_halfway_loses_no_entry() {
+    let server = redis::server(&[]);
+    let proxy = Proxy::new(server.port, ms(0));
+    let far = format!("redis://127.0.0.1:{}", proxy.port);
+    let fleet = connect([&far, &redis::url(&server), &far], 250).await;
+    let (node, other) = (fleet.tagged(0).await, fleet.tagged(1).await);
+    node.set(1, 7).await.unwrap();
+    proxy.set_latency(ms(60));
+    let (updated, ()) = join!(node.update(&1, |old| old + 10), async {
+        eventually(async || run::<Vec<u8>>(&server, "GET ebbcache:rows/1").ends_with(&[17])).await;
+        proxy.set_stalled(true);
+    });
+    proxy.cut();
+    // Past the time that a write is given, and then a write that tidies the set.
+    sleep(ms(2_500)).await;
+    other.set(2, 7).await.unwrap();
+    assert!(updated.is_err() && other.get(&1).await.unwrap() == Some(17));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_read_cannot_put_off_a_report_that_an_expire_has_just_brought_forward() {
+    let server = redis::server(&[]);
+    let proxy = Proxy::new(server.port, ms(0));
+    let far = format!("redis://127.0.0.1:{}", proxy.port);
+    let fleet = connect([&redis::url(&server), &far, &far], PATIENT_MS).await;
+    let distant = Fleet::new(fleet.stores[1..].to_vec());
+    let (node, reader) = (reporting(&fleet, 60_000).await, reporting(&distant, 60_000).await);
+    node.set_with(1, 1, Expiry::idle(HOUR)).await.unwrap();
+    let reports: String = run::<Vec<String>>(&server, "KEYS ebbcache:rows{*").remove(0);
+    let times = || run::<Vec<Vec<u8>>>(&server, &format!("HVALS {reports}"));
+    let before = times();
+    proxy.set_latency(ms(500));
+    let (read, ()) = join!(reader.get(&1), async {
+        eventually(async || times() != before).await;
+        assert!(node.expire(&1, ms(1_000)).await.unwrap());
+    });
+    let mut listener = node.expirations().unwrap();
+    assert_eq!(read.unwrap(), Some(1));
+    assert_eq!(timeout(ms(5_000), listener.recv()).await, Ok(Some((1, 1))));
+}
+
 fn evict(server: &Process, pattern: &str) {
     let keys: Vec<String> = run(server, &format!("KEYS {pattern}"));
     assert!(run::<usize>(server, &format!("DEL {}", keys.join(" "))) > 0);
@@ -179,4 +245,65 @@ async fn a_listener_that_is_dropped_before_a_close_has_taken_its_report() {
     assert_eq!(node.expirations().unwrap().recv().await, Some((1, 1)));
     fleet.stores[0].close().await;
     assert_eq!(run::<Vec<String>>(&server, "KEYS ebbcache:rows*"), [""; 0]);
+}
+
+/// The delete begins while all three are live. It locks the first, and waits for the second.
+#[tokio::test(flavor = "multi_thread")]
+async fn on_postgres_an_entry_is_deleted_or_reported_and_never_both() {
+    let server = postgres::server(&["fsync=off"], &[]);
+    let fleet = connect([&postgres::url(&server); 3], PATIENT_MS).await;
+    let (node, rival) = (reporting(&fleet, 60_000).await, postgres::client(&server).await);
+    for key in 1..=3 {
+        node.set_with(key, 1, ms(2_000)).await.unwrap();
+    }
+    let hold = "BEGIN; SELECT FROM ebbcache_entries WHERE key = '2' FOR UPDATE";
+    rival.batch_execute(hold).await.unwrap();
+    let mut listener = node.expirations().unwrap();
+    let (deleted, ()) = join!(node.delete_many(1..=3), async {
+        assert_eq!(listener.recv().await, Some((3, 1)));
+        rival.batch_execute("COMMIT").await.unwrap();
+    });
+    assert_eq!(deleted.unwrap(), 2);
+    assert!(timeout(ms(300), listener.recv()).await.is_err());
+}
+
+async fn a_crowd_and_large_values_get_through(url: &str) {
+    let fleet = connect([url; 3], PATIENT_MS).await;
+    let (node, counts) = (reporting(&fleet, 60_000).await, fleet.table(1).await);
+    let caller = async |key: u32| {
+        assert_eq!(node.get_or_load(&key, || async { Ok(1) }).await.unwrap(), 1);
+        assert_eq!(node.update(&key, |old| old + 1).await.unwrap(), Some(2));
+        counts.increment(5_000 + key % 100, 1, HOUR).await.unwrap();
+        match key % 2 {
+            0 => node.invalidate_tag(&key.to_string()).await.unwrap(),
+            _ => assert!(node.expire(&key, ms(1)).await.unwrap()),
+        }
+    };
+    join_all((0..2_000).map(caller)).await;
+    let reported = node.expirations().unwrap().take(1_000).collect::<Vec<_>>();
+    let reported = timeout(ms(30_000), reported).await.unwrap();
+    assert!(reported.iter().all(|(key, value)| (key % 2, *value) == (1, 2)));
+    assert_eq!(
+        (found(&node, 0..=1_999).await.len(), counts.get(&5_000).await.unwrap()),
+        (0, Some(20))
+    );
+
+    let builder = ebbcache::Table::<u32, String>::builder().name("large").tags_by(|_, _| ["large"]);
+    let large = builder.report_expirations(HOUR).build_shared(&fleet.stores[2]).await.unwrap();
+    let value = String::from_iter((0..3 << 20).map(|_| fastrand::alphabetic()));
+    large.set_many([(1, value.clone()), (2, value.clone())]).await.unwrap();
+    large.update(&1, |old| old.repeat(2)).await.unwrap();
+    assert!(large.expire(&1, ms(1)).await.unwrap());
+    assert!(large.expirations().unwrap().recv().await == Some((1, value.repeat(2))));
+    large.invalidate_tag("large").await.unwrap();
+    assert_eq!(large.ttl(&2).await.unwrap(), None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn thousands_of_callers_and_large_values_get_through_from_10_ms_away() {
+    let (cache, database) = (redis::server(&[]), postgres::server(&["fsync=off"], &[]));
+    let [to_cache, to_database] = [&cache, &database].map(|it| Proxy::new(it.port, ms(10)));
+    a_crowd_and_large_values_get_through(&format!("redis://127.0.0.1:{}", to_cache.port)).await;
+    let url = format!("postgres://postgres@127.0.0.1:{}/postgres", to_database.port);
+    a_crowd_and_large_values_get_through(&url).await;
 }

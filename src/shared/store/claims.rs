@@ -168,6 +168,8 @@ impl Desk {
                     if !std::mem::replace(&mut has_warned, true) {
                         tracing::warn!(table = &*self.space.table, %cause, "cannot get expirations");
                     }
+                    // The reply may have been too large.
+                    most = 1;
                     self.ended.run_until_cancelled(sleep(RETRY_PAUSE)).await;
                     continue;
                 }
@@ -217,11 +219,10 @@ impl Desk {
     async fn settle(&self, renews: bool) -> bool {
         let (requests, taken) = self.settlements(renews);
         let answers = self.tier.call(requests).await;
-        let is_settled = answers.iter().take(taken).all(Result::is_ok);
-        if is_settled {
-            self.state.lock().taken.drain(..taken);
-        }
-        is_settled
+        let mut answers = answers.iter().take(taken);
+        let state = &mut *self.state.lock();
+        state.taken.retain(|_| answers.next().is_none_or(Result::is_err));
+        state.taken.is_empty()
     }
 
     /// The first are for the reports that were taken, and it says how many those are. A report is

@@ -164,7 +164,8 @@ pub(crate) struct Swap {
     pub(crate) value: NewValue,
     /// The stamp that it expects, or `None` for no value.
     pub(crate) over: Option<Token>,
-    /// The new value takes over the old one's age and limits, and its idle time restarts.
+    /// The new value takes over the old one's age and limits, and its idle time restarts. Its
+    /// own expiry only tells an index what those were.
     pub(crate) keeps_limits: bool,
 }
 
@@ -267,7 +268,7 @@ pub(crate) struct NewValue {
     pub(crate) mark: Mark,
 }
 
-/// An entry's limits, in whole milliseconds.
+/// An entry's limits. A store takes them in whole milliseconds.
 #[derive(Clone, Copy)]
 pub(crate) struct StoredExpiry {
     pub(crate) ttl: Option<Duration>,
@@ -341,6 +342,14 @@ pub(crate) struct Stored {
     /// Until its fixed deadline.
     pub(crate) fixed: Option<Duration>,
     pub(crate) idle: Option<Duration>,
+}
+
+impl Stored {
+    /// What is left of them, which is not zero, since the value was live.
+    pub(crate) fn limits(&self) -> StoredExpiry {
+        let ttl = self.fixed.map(|fixed| fixed.max(Duration::from_millis(1)));
+        StoredExpiry { ttl, idle: self.idle }
+    }
 }
 
 /// A value that expired.

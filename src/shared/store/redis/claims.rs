@@ -57,21 +57,26 @@ impl Redis {
             vec![OnSet { key, verb: "take", span: CLAIM_MS, linger, detail, ..OnSet::default() }]
         };
         let taken = self.on_sets::<(String, Vec<Vec<u8>>)>(on, (0..SEGMENTS).map(take).collect());
-        let taken = taken.await?;
+        let mut taken = taken.await?;
         if let [Err(fault), ..] = &taken[..]
             && taken.iter().all(Result::is_err)
         {
             return Err(fault.clone());
         }
         let (mut claims, mut scores, mut has_more) = (Vec::new(), Vec::new(), false);
+        // So that no segment always comes last.
+        fastrand::shuffle(&mut taken);
         for (score, members) in taken.into_iter().flatten().flatten() {
-            has_more |= members.len() == share;
+            has_more |= members.len() == share || claims.len() + members.len() > most;
             for (entry, stamp) in members.iter().filter_map(|member| parse_member(member)) {
                 claims.push(OnReport { entry: entry.into(), verb: "claim", stamp, hold: None });
                 scores.push(score.clone());
             }
         }
-        let verdicts = self.run_script::<_, Verdict>(on, &CLAIMS, CLAIM_MS, &claims).await?;
+        // Fewer may be wanted than there are segments. The rest are due again at once.
+        let wanted = &claims[..claims.len().min(most)];
+        let mut verdicts = self.run_script::<_, Verdict>(on, &CLAIMS, CLAIM_MS, wanted).await?;
+        verdicts.resize(claims.len(), Ok((None, 0)));
         let (mut reports, mut refiles) = (Vec::new(), Vec::new());
         for ((OnReport { entry, stamp, .. }, detail), verdict) in
             claims.into_iter().zip(scores).zip(verdicts)

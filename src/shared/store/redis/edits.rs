@@ -82,6 +82,8 @@ pub(super) struct Edited {
     pub(super) new: Listing,
     /// In milliseconds, or -1 for ever.
     pub(super) life: i64,
+    /// What the new value's report had been filed for.
+    pub(super) old_life: i64,
     /// A counter's record, and the server's time.
     pub(super) record: (Vec<u8>, u64),
 }
@@ -108,13 +110,14 @@ impl Redis {
         edits: &[Edit<'_>],
     ) -> Reply<Vec<Reply<Edited>>> {
         type Raw = (Vec<u8>, Vec<u8>, bool);
+        type Whole = (Value, Raw, Raw, i64, i64, Vec<u8>, u64);
         let listing = |(stamp, digests, is_reported): Raw| {
             let stamp = stamp.try_into().map_or(0, Token::from_be_bytes);
             Listing { stamp, digests, is_reported }
         };
-        let edited = |(done, old, new, life, record, now): (Value, Raw, Raw, i64, Vec<u8>, u64)| {
+        let edited = |(done, old, new, life, old_life, record, now): Whole| {
             let (old, new) = (listing(old), listing(new));
-            Edited { is_done: outcome(done), old, new, life, record: (record, now) }
+            Edited { is_done: outcome(done), old, new, life, old_life, record: (record, now) }
         };
         let replies = self.run_script(on, &EDIT, &self.channel, edits).await?;
         Ok(replies.into_iter().map(|reply| reply.map(edited)).collect())

@@ -62,7 +62,7 @@ impl Redis {
 
     /// The first step. Says for each request whether it may go on, which an outdated fill may not.
     async fn enlist(&self, on: &Connection, trip: &[&Request]) -> Reply<Vec<Reply<bool>>> {
-        let steps = trip.iter().map(|request| self.on_own_members(request, "enlist", 0));
+        let steps = trip.iter().map(|request| self.on_own_members(request, "enlist"));
         let enlisted = self.on_sets::<i64>(on, steps.collect()).await?;
         let checks = trip.iter().map(|Request { space, action, .. }| {
             let Action::Fill(value) = action else { return Vec::new() };
@@ -75,17 +75,17 @@ impl Redis {
     }
 
     /// A step for each member that the request's value needs.
-    fn on_own_members(&self, request: &Request, verb: &'static str, span: i64) -> Vec<OnSet> {
+    fn on_own_members(&self, request: &Request, verb: &'static str) -> Vec<OnSet> {
         let (space, action) = (&request.space, &request.action);
         let Some(value) = action.value().filter(|it| space.is_indexed() && !it.expiry.is_over())
         else {
             return Vec::new();
         };
         let own = (&redis_key(request)[..], value.stamp);
+        let life = action.spans().into_iter().flatten().min();
+        let span = life.unwrap_or(NEVER);
         let mut steps = self.on_tags(verb, own, digests_in(&value.bytes).as_flattened(), span);
-        let may_expire = value.expiry.ttl.or(value.expiry.idle).is_some()
-            || matches!(action, Action::Swap(swap) if swap.keeps_limits);
-        if space.keep_for.is_some() && may_expire {
+        if space.keep_for.is_some() && life.is_some() {
             steps.push(self.on_segment(verb, own, span, space.keep_for));
         }
         steps
@@ -93,20 +93,11 @@ impl Redis {
 
     /// The last step.
     fn confirmation(&self, request: &Request, edit: &Edit<'_>, edited: &Edited) -> Vec<OnSet> {
-        let (entry, keep_for, new) = (&edit.change.entry[..], edit.keep_for, &edited.new);
         let mut steps = self.retirement(edit, edited);
-        if !matches!(edited.is_done, Ok(true)) {
-            steps.extend(self.on_own_members(request, "file", NEVER));
-            return steps;
-        }
-        let is_expire = matches!(request.action, Action::Expire(_));
-        let detail = if is_expire { "or-sooner" } else { "" };
-        let keeps = self.on_tags("keep", (entry, new.stamp), &new.digests, edited.life);
-        steps.extend(keeps.into_iter().map(|step| OnSet { detail: detail.into(), ..step }));
-        let is_update = matches!(&request.action, Action::Swap(swap) if swap.keeps_limits);
-        if new.is_reported || is_update && keep_for.is_some() && new.stamp != 0 {
-            steps.push(self.on_segment("file", (entry, new.stamp), edited.life, keep_for));
-        }
+        steps.extend(match edited.is_done {
+            Ok(true) => self.renewal(edit, edited, matches!(request.action, Action::Expire(_))),
+            _ => self.on_own_members(request, "withdraw"),
+        });
         steps
     }
 
@@ -128,12 +119,7 @@ impl Redis {
         let edits = Vec::from_iter(requests.iter().map(|it| Edit::beside(it, "look", 0)));
         let mut steps = Vec::new();
         for (edit, edited) in edits.iter().zip(self.edit(on, &edits).await?) {
-            let Edited { new, life, .. } = edited?;
-            let value = (&edit.change.entry[..], new.stamp);
-            steps.push(self.on_tags("keep", value, &new.digests, life));
-            steps.extend(
-                new.is_reported.then(|| vec![self.on_segment("file", value, life, edit.keep_for)]),
-            );
+            steps.push(self.renewal(edit, &edited?, false));
         }
         self.on_sets::<i64>(on, steps).await?.into_iter().try_for_each(|reply| reply.map(drop))
     }

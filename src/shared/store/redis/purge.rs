@@ -58,7 +58,7 @@ impl Redis {
                 Ok(edited) => {
                     // A repeat leaves the members of the values that it spares, or has yet to see.
                     if least_age.is_none() || edited.old.stamp != edited.new.stamp {
-                        steps[nth].extend(self.on_tags("file", (entry, *token), digest, NEVER));
+                        steps[nth].extend(self.on_tags("withdraw", (entry, *token), digest, NEVER));
                     }
                     steps[nth].extend(self.retirement(edit, &edited));
                 }

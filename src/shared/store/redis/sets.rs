@@ -18,8 +18,8 @@ use crate::tags::Mark;
 static SETS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("lua/sets.lua")]));
 static LOG: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("lua/log.lua")]));
 
-/// A provisional member outlasts a wait in the queue and a round trip.
-const TIMEOUTS_PER_PROVISION: u32 = 8;
+/// A wait in the queue and a round trip.
+const TIMEOUTS_PER_STEP: u32 = 8;
 /// Each new lease and each renewal starts it again.
 const LOG_LIFE_MS: u64 = 10_000;
 /// A reader that has just got a replaced value still finds it listed, however hot the key.
@@ -28,7 +28,7 @@ const REPLACED_MS: i64 = 1_000;
 /// What `keep` says of a member.
 pub(super) const GONE: i64 = 0;
 pub(super) const MOVED_SOONER: i64 = 2;
-/// The span with which `file` removes a member.
+/// The span of what has no deadline.
 pub(super) const NEVER: i64 = -1;
 
 #[derive(Default)]
@@ -96,6 +96,24 @@ impl Redis {
         OnSet { key, verb, member, span, linger, detail: String::new() }
     }
 
+    /// Gives the new value's members the life that it has.
+    pub(super) fn renewal(
+        &self,
+        edit: &Edit<'_>,
+        edited: &Edited,
+        may_shorten: bool,
+    ) -> Vec<OnSet> {
+        let Edited { new, life, old_life, .. } = edited;
+        let value = (&edit.change.entry[..], new.stamp);
+        let mut steps = self.on_tags("keep", value, &new.digests, *life);
+        steps.iter_mut().filter(|_| may_shorten).for_each(|step| step.detail = "or-sooner".into());
+        if new.is_reported {
+            let step = self.on_segment("move", value, *life, edit.keep_for);
+            steps.push(OnSet { detail: old_life.to_string(), ..step });
+        }
+        steps
+    }
+
     /// Takes what an edit has ended out of the indexes.
     pub(super) fn retirement(
         &self,
@@ -107,7 +125,7 @@ impl Redis {
         let span = if new.stamp == 0 { 0 } else { REPLACED_MS };
         let mut steps = self.on_tags("retire", (entry, *stamp), digests, span);
         // A purge of every table cannot tell which of a segment's members have lapsed.
-        let verb = if edit.keep_for.is_some() { "file" } else { "remove" };
+        let verb = if edit.keep_for.is_some() { "withdraw" } else { "remove" };
         steps.extend(
             is_reported.then(|| self.on_segment(verb, (entry, *stamp), NEVER, edit.keep_for)),
         );
@@ -120,8 +138,8 @@ impl Redis {
         on: &Connection,
         groups: Vec<Vec<OnSet>>,
     ) -> Reply<Vec<Reply<Vec<T>>>> {
-        let provision = (self.connector.timeout * TIMEOUTS_PER_PROVISION).as_millis() as u64;
-        self.run_groups(on, &SETS, provision, groups).await
+        let longest_step = (self.connector.timeout * TIMEOUTS_PER_STEP).as_millis() as u64;
+        self.run_groups(on, &SETS, longest_step, groups).await
     }
 
     pub(super) fn log_step(&self, verb: &'static str, number: Mark, name: Vec<u8>) -> OnLog {

@@ -82,13 +82,19 @@ pub(crate) const RETIME_TAGS: &str = formatcp!(
 pub(crate) const LOCK_LOG: &str = "INSERT INTO ebbcache_feeds AS f (prefix, latest) VALUES ($1, 0)
     ON CONFLICT (prefix) DO UPDATE SET latest = f.latest WHERE false";
 
+const SINCE_THE_MARK: &str = "ebbcache_notices WHERE prefix = $6 AND number > mark";
+
 /// Ends a fill's lease, unless the log `$6` has every invalidation since its mark, and none of
-/// them has one of its names.
+/// them has one of its names. Each `IN` is placed so that PostgreSQL hashes its list.
 pub(crate) const REFUSE: &str = formatcp!(
-    "WITH refused AS (SELECT DISTINCT space, key, token FROM {NAMED}
-         WHERE (SELECT latest FROM ebbcache_feeds WHERE prefix = $6) - mark <>
-               (SELECT count(*) FROM ebbcache_notices
-                WHERE prefix = $6 AND number > mark AND notice <> name))
+    "WITH fills AS (SELECT * FROM {NAMED}), marks AS (SELECT DISTINCT mark FROM fills),
+     refused AS (SELECT DISTINCT space, key, token FROM fills
+         WHERE mark IN (SELECT mark FROM marks
+                 WHERE (SELECT latest FROM ebbcache_feeds WHERE prefix = $6) - mark <>
+                       (SELECT count(*) FROM {SINCE_THE_MARK}))
+            OR (mark, name) IN (SELECT mark, notice FROM marks, LATERAL (
+                 SELECT DISTINCT notice FROM {SINCE_THE_MARK}
+                   AND (notice IN (SELECT name FROM fills)) IS TRUE) AS hits))
      UPDATE ebbcache_entries AS e SET lease = NULL, leased_until = NULL FROM refused
      WHERE e.space = ANY(ARRAY[refused.space]) AND e.key = refused.key AND lease = token"
 );
@@ -124,8 +130,8 @@ pub(crate) const ERASE: &str = formatcp!(
 /// Looks at up to `$2` due reports of the table `$1`, and claims for `$3` those whose values are
 /// not live. `$4` is how long reports are kept. It gives a row for each that it handled.
 ///
-/// It waits for no lock. Removing a claimed value stops a change that began earlier from keeping
-/// it alive.
+/// It waits for no lock, and puts off a report whose entry is locked. Removing a claimed value
+/// stops a change that began earlier from keeping it alive.
 pub(crate) const CLAIM: &str = formatcp!(
     "WITH due AS (SELECT space, key, stamp FROM ebbcache_expiries
          WHERE space = $1 AND due_at <= now() AND expired_at > now() AND due_at < expired_at
@@ -135,12 +141,13 @@ pub(crate) const CLAIM: &str = formatcp!(
      ended AS (UPDATE ebbcache_entries AS e SET value = NULL FROM live
          WHERE e.space = ANY(ARRAY[live.space]) AND e.key = live.key AND ends <= now() RETURNING 1)
      UPDATE ebbcache_expiries AS r
-     SET due_at = CASE WHEN ends > now() THEN ends ELSE now() + $3 * {MS} END,
+     SET due_at = CASE WHEN {HAS_ENDED} THEN now() + $3 * {MS}
+                  ELSE coalesce(ends, now() + 50 * {MS}) END,
          expired_at = greatest(expired_at, ends + $4 * {MS})
-     FROM live WHERE {IS_ITS_REPORT} AND (is_stored IS NULL OR ends IS NOT NULL)
-     RETURNING coalesce(full_key, r.key), r.stamp,
-         CASE WHEN (ends > now()) IS NOT TRUE THEN value END"
+     FROM live WHERE {IS_ITS_REPORT}
+     RETURNING coalesce(full_key, r.key), r.stamp, CASE WHEN {HAS_ENDED} THEN value END"
 );
+const HAS_ENDED: &str = "is_stored IS NULL OR ends <= now()";
 const ITS_VALUE: &str = "ebbcache_entries AS e
     WHERE space = due.space AND key = due.key AND stamp = due.stamp AND value IS NOT NULL";
 

@@ -3,7 +3,7 @@
 -- Arguments: the channel, and for each entry those of `change`, the stamp that it expects, how
 -- long to keep its report and how long to keep its receipt.
 -- Each reply: that of `change`, the value before and the one after, the life that this has left,
--- a counter's record, and the time.
+-- the life that its report had been filed for, a counter's record, and the time.
 local PACKED, TAGGED = '\235\1', '\235\3'
 
 -- The digests of a value's tags, and whether it can be loaded again.
@@ -65,6 +65,7 @@ local function forget_some(reports)
   end
 end
 
+-- Gives the time at which it was to be forgotten.
 local function report(key, reports, stamp, forgotten)
   local was_forgotten = times_of(reports, stamp)
   if not was_forgotten then forget_some(reports) end
@@ -72,29 +73,30 @@ local function report(key, reports, stamp, forgotten)
   if not was_forgotten then
     redis.call('HSET', reports, stamp, redis.call('GETRANGE', key, SIZE, -1))
   end
+  return was_forgotten or forgotten
 end
 
 local function edit(key, reports, receipt, verb, token, span, idle, bytes, notice, over, keep_for, receipt_life)
-  local none = {NONE, '', 0}
-  local answer = receipt ~= key and redis.call('GET', receipt)
-  if answer then return {1, none, none, -1, answer, now} end
-
   local r = open(key)
   local old = {r.stamp, (digests_of(key, r)), 0}
-  local done, record = act(key, r, verb, token, span, idle, bytes, notice, over)
-  if done == 1 and receipt ~= key then
-    redis.call('SET', receipt, record or '', 'PX', receipt_life)
+  local done, record = 1, receipt ~= key and redis.call('GET', receipt)
+  if not record then
+    done, record = act(key, r, verb, token, span, idle, bytes, notice, over)
+    if done == 1 and receipt ~= key then
+      redis.call('SET', receipt, record or '', 'PX', receipt_life)
+    end
   end
   r = open(key)
   local new, life = {r.stamp, (digests_of(key, r)), 0}, r.stamp ~= NONE and life_of(key, r) or -1
   if reports ~= key and old[1] ~= NONE and (old[1] ~= r.stamp or life < 0) then
     old[3] = unreport(reports, old[1]) and 1 or 0
   end
+  local old_life = life
   if keep_for ~= '' and life >= 0 and done == 1 then
-    report(key, reports, r.stamp, now + life + keep_for)
+    old_life = report(key, reports, r.stamp, now + life + keep_for) - keep_for - now
     new[3] = 1
   end
-  return {done, old, new, life, record or '', now}
+  return {done, old, new, life, old_life, record or '', now}
 end
 
 local replies = {}

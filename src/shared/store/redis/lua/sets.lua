@@ -1,8 +1,11 @@
 -- The sorted sets that index entries. A member's score is the time until which it is needed, or
--- for a report, the time when it is due. The empty member stands while a scan goes on.
--- Arguments: a provisional member's span, and each key's verb, member, span, linger and detail.
--- A span of -1 is for ever. A member stays for its linger after its score.
-local provisional = tonumber(ARGV[1])
+-- for a report, the time when it is due. A score that is not whole marks a value that has ended.
+-- The empty member stands while a scan goes on.
+-- Arguments: how long a write or a step of a scan may take, and each key's verb, member, span, linger
+-- and detail. A span of -1 is for ever. A member stays for its linger after its score.
+local longest_step = tonumber(ARGV[1])
+-- A member outlives its value by 1 to 2 s, so that most reads write nothing.
+local SLACK, TOLERANCE = 2000, 1000
 local verbs = {}
 
 local function score_after(span)
@@ -18,7 +21,7 @@ local function is_scanned(key)
 end
 
 local function add(key, score, member)
-  redis.call('ZADD', key, score == math.huge and '+inf' or whole(score), member)
+  redis.call('ZADD', key, score == math.huge and '+inf' or string.format('%.1f', score), member)
 end
 
 -- A full server takes this too. `tidy` must follow.
@@ -39,19 +42,19 @@ local function tidy(key, linger)
   end
 end
 
-function verbs.enlist(key, member, _, linger)
-  add(key, math.max(now + provisional, score_of(key, member) or 0), member)
+function verbs.enlist(key, member, span, linger)
+  add(key, math.max(now + longest_step, score_after(span) + SLACK), member)
   tidy(key, linger)
   return 1
 end
 
--- Gives 0 if the member is gone, and 2 if it was moved sooner, as `detail` may allow. A member
--- outlives its value by 1 to 2 s, so that most reads write nothing.
+-- Gives 0 if the member is gone, and 2 if it was moved sooner, as `detail` may allow.
 function verbs.keep(key, member, span, linger, detail)
-  local score, wanted = score_of(key, member), score_after(span) + 2000
+  local score, wanted = score_of(key, member), score_after(span) + SLACK
   if not score then return 0 end
-  local is_lowered = detail == 'or-sooner' and score > wanted + 1000
-  if is_lowered or score < wanted - 1000 then
+  if score ~= math.floor(score) then return 1 end
+  local is_lowered = detail == 'or-sooner' and score > wanted + TOLERANCE
+  if is_lowered or score < wanted - TOLERANCE then
     force(key, wanted, member)
     tidy(key, linger)
   end
@@ -66,6 +69,18 @@ function verbs.file(key, member, span, linger, detail)
   return 1
 end
 
+-- `detail` is the span that the report had. If it is due sooner, a later change has made it so.
+function verbs.move(key, member, span, linger, detail)
+  local score = score_of(key, member) or math.huge
+  if score < now + math.min(span, detail - TOLERANCE) then return 1 end
+  return verbs.file(key, member, span, linger, '')
+end
+
+function verbs.withdraw(key, member, _, linger)
+  return verbs.file(key, member, -1, linger, '')
+end
+
+-- For a caller that does not know the linger.
 function verbs.remove(key, member)
   redis.call('ZREM', key, member)
   return 1
@@ -74,14 +89,14 @@ end
 -- A scan must still find the key of a value that was replaced.
 function verbs.retire(key, member, span, linger)
   if not score_of(key, member) then return 1 end
-  return verbs.file(key, member, span == 0 and not is_scanned(key) and -1 or span, linger, '')
+  return verbs.file(key, member, span == 0 and not is_scanned(key) and -1 or span + 0.5, linger, '')
 end
 
 -- Gives the next cursor, and about `count` members.
 function verbs.scan(key, cursor, count, linger)
   local page, members = redis.call('ZSCAN', key, cursor, 'COUNT', count), {}
   for i = 1, #page[2], 2 do members[#members + 1] = page[2][i] end
-  if page[1] ~= '0' then verbs.file(key, '', provisional, linger, '') end
+  if page[1] ~= '0' then verbs.file(key, '', longest_step, linger, '') end
   return {page[1], members}
 end
 
