@@ -176,7 +176,8 @@ impl Cache {
     /// let by_owner = |builder: ebbcache::Builder<u32, String>| {
     ///     builder.tags_by(|_, owner| [owner.clone()]).build()
     /// };
-    /// let (carts, orders) = (cache.table_with("carts", by_owner)?, cache.table_with("orders", by_owner)?);
+    /// let carts = cache.table_with("carts", by_owner)?;
+    /// let orders = cache.table_with("orders", by_owner)?;
     /// carts.set(1, "acme".into()).await;
     /// orders.set(2, "acme".into()).await;
     /// cache.invalidate_tag("acme").await;

@@ -46,7 +46,8 @@ where
     /// listened. Listeners share the work, on one node as on many.
     ///
     /// It fails with `Config` unless the table was built with
-    /// [`report_expirations`](crate::Builder::report_expirations), and with `NoRuntime` outside Tokio.
+    /// [`report_expirations`](crate::Builder::report_expirations), and with `NoRuntime` outside
+    /// Tokio.
     ///
     /// ```
     /// # tokio_test::block_on(async {

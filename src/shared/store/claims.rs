@@ -12,7 +12,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::request::{Action, CLAIM, EncodedKey, Report, Request, Response, Space, Token};
+use super::request::{Action, CLAIM, EncodedKey, Request, Space, Token};
+use super::response::{Report, Response};
 use super::{Store, Tier};
 use crate::sync::Mutex;
 

@@ -6,7 +6,8 @@ use futures::future::BoxFuture;
 
 use super::feed::Feed;
 use super::invalidation::Invalidation;
-use super::request::{Answer, EncodedKey, Request, Space};
+use super::request::{EncodedKey, Request, Space};
+use super::response::Answer;
 use crate::{Error, ErrorKind};
 
 /// A table with this many calls waiting is refused more.

@@ -9,9 +9,9 @@ use super::reports::Reports;
 use crate::engine::Engine;
 use crate::shared::codec::digests_in;
 use crate::shared::store::request::{
-    Access, Action, EncodedKey, LEASE, NewValue, Read, Response, Space, Stored, StoredExpiry, Swap,
-    Token,
+    Access, Action, EncodedKey, LEASE, NewValue, Read, Space, StoredExpiry, Swap, Token,
 };
+use crate::shared::store::response::{Response, Stored};
 use crate::tags::Watch;
 use crate::{Entry, Expiry, Table};
 

@@ -12,7 +12,8 @@ use futures::future::BoxFuture;
 
 use super::feed::{Feed, Proof};
 use super::invalidation::Invalidation;
-use super::request::{Action, Answer, EncodedKey, Reach, Request, Response, Space};
+use super::request::{Action, EncodedKey, Reach, Request, Space};
+use super::response::{Answer, Response};
 use super::tier::{Tier, closed};
 use crate::Error;
 use crate::sync::Mutex;

@@ -10,9 +10,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::entries::Record;
 use crate::Entry;
-use crate::shared::store::request::{
-    CLAIM, EncodedKey, Report, Response, Space, StoredExpiry, Token,
-};
+use crate::shared::store::request::{CLAIM, EncodedKey, Space, StoredExpiry, Token};
+use crate::shared::store::response::{Report, Response};
 
 type Id = (EncodedKey, Token);
 

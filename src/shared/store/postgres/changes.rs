@@ -5,7 +5,8 @@ use tokio_postgres::types::Type;
 
 use super::arrays::{Arrays, asked, done, sorted};
 use super::{Postgres, sql};
-use crate::shared::store::request::{Action, Request, Response, Swap};
+use crate::shared::store::request::{Action, Request, Swap};
+use crate::shared::store::response::Response;
 use crate::shared::store::server::Reply;
 
 impl Postgres {

@@ -6,7 +6,8 @@ use tokio_postgres::types::Type;
 use super::arrays::{asked, sorted};
 use super::sql::indexes;
 use super::{Parameter, Postgres};
-use crate::shared::store::request::{Action, CLAIM, Report, Request, Response, Space};
+use crate::shared::store::request::{Action, CLAIM, Request, Space};
+use crate::shared::store::response::{Report, Response};
 use crate::shared::store::server::Reply;
 
 impl Postgres {

@@ -8,7 +8,8 @@ use super::indexed::rows;
 use super::sql::indexes;
 use super::{Parameter, Postgres, sql};
 use crate::shared::store::invalidation::logged_name;
-use crate::shared::store::request::{Action, PAGE, Request, Response, Space};
+use crate::shared::store::request::{Action, PAGE, Request, Space};
+use crate::shared::store::response::Response;
 use crate::shared::store::server::Reply;
 
 /// A zero byte makes the least key after this one, so busy writers cannot hold up the pages.

@@ -9,7 +9,8 @@ use tokio_postgres::types::Type;
 use super::arrays::{Arrays, asked, done, row_key, sorted};
 use super::indexed::rows_of;
 use super::{Parameter, Postgres, scalar, sql};
-use crate::shared::store::request::{Access, Read, Request, Response, Stored, Token};
+use crate::shared::store::request::{Access, Read, Request, Token};
+use crate::shared::store::response::{Response, Stored};
 use crate::shared::store::server::{Fault, Reply};
 
 /// Further off than any real deadline.

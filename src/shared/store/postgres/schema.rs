@@ -139,7 +139,7 @@ impl Schema {
         Ok(is_cockroach)
     }
 
-    /// The tables for tags and reports. One batch is one transaction, so those that exist are whole.
+    /// The tables for tags and reports. They are made in one transaction, and so are whole.
     pub(super) async fn ensure_indexes(&self, client: &Client, is_cockroach: bool) -> Reply<()> {
         let find_or_create = || async {
             let find = self.qualify("SELECT 1 FROM ebbcache_tags, ebbcache_expiries LIMIT 0");

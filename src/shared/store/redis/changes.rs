@@ -7,7 +7,8 @@ use redis::{Cmd, RedisWrite, ToRedisArgs, Value};
 use super::connection::{Connection, refusal};
 use super::script::{Script, Step};
 use super::{Redis, redis_key};
-use crate::shared::store::request::{Action, Request, Response, Swap, Token};
+use crate::shared::store::request::{Action, Request, Swap, Token};
+use crate::shared::store::response::Response;
 use crate::shared::store::server::Reply;
 
 static CHANGE: LazyLock<Script> = LazyLock::new(|| {

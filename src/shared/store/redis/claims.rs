@@ -10,7 +10,8 @@ use super::names::{SEGMENTS, parse_member, reports_key, segment_key, split};
 use super::script::{Script, Step};
 use super::sets::OnSet;
 use super::{Redis, redis_key};
-use crate::shared::store::request::{CLAIM, Report, Request, Response, Space, Token};
+use crate::shared::store::request::{CLAIM, Request, Space, Token};
+use crate::shared::store::response::{Report, Response};
 use crate::shared::store::server::Reply;
 
 static CLAIMS: LazyLock<Script> = LazyLock::new(|| {

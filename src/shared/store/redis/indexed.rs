@@ -6,7 +6,8 @@ use super::sets::{GONE, MOVED_SOONER, NEVER, OnSet};
 use super::{Redis, record, redis_key};
 use crate::shared::codec::digests_in;
 use crate::shared::store::invalidation::names_reaching;
-use crate::shared::store::request::{Action, Request, Response, Token};
+use crate::shared::store::request::{Action, Request, Token};
+use crate::shared::store::response::Response;
 use crate::shared::store::server::Reply;
 
 type Replies = Vec<Reply<Response>>;

@@ -7,7 +7,8 @@ use super::edits::Edit;
 use super::names::{parse_member, split, tag_key};
 use super::sets::{NEVER, OnSet};
 use crate::shared::store::invalidation::logged_name;
-use crate::shared::store::request::{Action, PAGE, Request, Response};
+use crate::shared::store::request::{Action, PAGE, Request};
+use crate::shared::store::response::Response;
 use crate::shared::store::server::Reply;
 
 /// The next cursor, and some members.

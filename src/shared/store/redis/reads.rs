@@ -10,7 +10,8 @@ use super::connection::Connection;
 use super::record::{self, HEADER_BYTES};
 use super::script::{Script, Step};
 use super::{Redis, redis_key};
-use crate::shared::store::request::{Access, LEASE, Read, Request, Response};
+use crate::shared::store::request::{Access, LEASE, Read, Request};
+use crate::shared::store::response::Response;
 use crate::shared::store::server::Reply;
 
 static READ: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("lua/read.lua")]));

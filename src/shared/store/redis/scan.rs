@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::Redis;
 use super::connection::{Connection, Primary};
 use super::names::split;
-use crate::shared::store::request::{Action, PAGE, Reach, Request, Response, Space};
+use crate::shared::store::request::{Action, PAGE, Reach, Request, Space};
+use crate::shared::store::response::Response;
 use crate::shared::store::server::{Fault, Reply, Trouble};
 
 impl Redis {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{Session, Vitals, tls};
-use crate::shared::store::request::{Request, Response};
+use crate::shared::store::request::Request;
+use crate::shared::store::response::Response;
 use crate::{BoxError, Error, ErrorKind};
 
 #[async_trait]

@@ -9,7 +9,8 @@ use super::link::Link;
 use super::queue::{Caller, TIMEOUTS_PER_WAIT, Ticket};
 use crate::Error;
 use crate::shared::store::invalidation::Invalidation;
-use crate::shared::store::request::{Action, Answer, EncodedKey, Reach, Request, Response, Space};
+use crate::shared::store::request::{Action, EncodedKey, Reach, Request, Space};
+use crate::shared::store::response::{Answer, Response};
 use crate::shared::store::tier::closed;
 
 /// A call's wait and round trip end before this, unless the store's runtime has stalled.

@@ -1,8 +1,8 @@
 -- The sorted sets that index entries. A member's score is the time until which it is needed, or
 -- for a report, the time when it is due. A score that is not whole marks a value that has ended.
 -- The empty member stands while a scan goes on.
--- Arguments: how long a write or a step of a scan may take, and each key's verb, member, span, linger
--- and detail. A span of -1 is for ever. A member stays for its linger after its score.
+-- Arguments: how long a write or a step of a scan may take, and each key's verb, member, span,
+-- linger and detail. A span of -1 is for ever. A member stays for its linger after its score.
 local longest_step = tonumber(ARGV[1])
 -- A member outlives its value by 1 to 2 s, so that most reads write nothing.
 local SLACK, TOLERANCE = 2000, 1000

@@ -9,7 +9,8 @@ use foldhash::fast::RandomState;
 
 use super::debts::{Debts, REPAYMENTS};
 use super::op::Op;
-use crate::shared::store::request::{Answer, EncodedKey, Request, Space};
+use crate::shared::store::request::{EncodedKey, Request, Space};
+use crate::shared::store::response::Answer;
 use crate::shared::store::tier::MAX_CALLS;
 
 /// A table with this much in the queue is refused more.

@@ -22,7 +22,8 @@ use tokio::time::Instant;
 
 use super::backend::{Line, Width};
 use crate::shared::store::invalidation::Invalidation;
-use crate::shared::store::request::{Action, Answer, EncodedKey, Reach, Request, Response, Space};
+use crate::shared::store::request::{Action, EncodedKey, Reach, Request, Space};
+use crate::shared::store::response::{Answer, Response};
 use crate::shared::store::tier::overloaded;
 use crate::{Error, ErrorKind};
 use account::Account;

@@ -10,7 +10,8 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::Delivery;
-use crate::shared::store::request::{Action, Answer, EncodedKey, Reach, Request, Response, Space};
+use crate::shared::store::request::{Action, EncodedKey, Reach, Request, Space};
+use crate::shared::store::response::{Answer, Response};
 use crate::{Error, ErrorKind};
 
 /// The caller's end of an `Op`.

@@ -9,7 +9,8 @@ use tokio::time::Instant;
 use super::debts::{MAX_KEYS, REPAYMENTS};
 use crate::shared::codec::Envelope;
 use crate::shared::store::invalidation::{Invalidation, logged_name, names_reaching};
-use crate::shared::store::request::{Space, Stored};
+use crate::shared::store::request::Space;
+use crate::shared::store::response::Stored;
 
 struct Debt {
     number: u64,

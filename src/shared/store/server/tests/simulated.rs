@@ -12,9 +12,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::{TIMEOUT, ms};
 use crate::Store;
 use crate::shared::codec::Envelope;
-use crate::shared::store::request::{
-    Access, Action, EncodedKey, NewValue, Reach, Request, Response, Stored, Token,
-};
+use crate::shared::store::request::{Access, Action, EncodedKey, NewValue, Reach, Request, Token};
+use crate::shared::store::response::{Response, Stored};
 use crate::shared::store::server::{
     Backend, Fault, HEARTBEAT, Line, PROOF_LIFE, Reply, Session, Trouble, Vitals, Width, start,
     within,
