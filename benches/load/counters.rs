@@ -24,7 +24,7 @@ fn theirs<'a>(runtime: &'a Runtime, kind: Kind, site: &Site) -> Entrant<'a> {
             async move { connection.incr::<_, _, i64>("count", 1).await.unwrap() }
         });
     }
-    // More connections only queue for the row, and are slower.
+    // Its callers all queue for one row.
     let pool = plain_pool(site, 8);
     let table = "CREATE TABLE plain AS SELECT 0::INT8 AS count";
     runtime.block_on(async { pool.get().await.unwrap().batch_execute(table).await.unwrap() });
