@@ -10,8 +10,8 @@ use super::slot::Slot;
 use super::succession::Succession;
 use crate::Error;
 use crate::clock::Tick;
-use crate::sync::{AtomicU64, AtomicUsize};
-use crate::tags::{Mark, Watch};
+use crate::sync::{AtomicU32, AtomicU64};
+use crate::tags::{ShortMark, Watch};
 
 /// The loaded entry, no such key, or a failure.
 pub(crate) type Outcome<V> = Result<Option<Slot<V>>, Failure<V>>;
@@ -76,7 +76,7 @@ pub(crate) struct Flight<V> {
     pub(crate) started: Tick,
     pub(crate) outcome: SetOnce<Outcome<V>>,
     /// It rises only under the shard's lock, so a zero that is read there stays zero.
-    pub(crate) waiters: AtomicUsize,
+    pub(crate) waiters: AtomicU32,
     /// Its load's place in the `LoadQueue`, or 0 if it has not had to queue.
     pub(crate) queued_at: AtomicU64,
     /// Its newest load's step in a chain of loads, once user code runs.
@@ -93,12 +93,12 @@ pub(crate) struct Flight<V> {
 
 impl<V> Flight<V> {
     pub(crate) fn new(terms: Terms, started: Tick, watch: Option<Watch>) -> Arc<Self> {
-        let (outcome, waiters, queued_at, step, holds_up_a_batch, succession) = Default::default();
+        let (outcome, queued_at, step, holds_up_a_batch, succession) = Default::default();
         Arc::new(Self {
             terms,
             started,
             outcome,
-            waiters,
+            waiters: AtomicU32::new(0),
             queued_at,
             step,
             holds_up_a_batch,
@@ -109,8 +109,8 @@ impl<V> Flight<V> {
     }
 
     /// Its table's tag mark when it began.
-    pub(crate) fn mark(&self) -> Mark {
-        self.watch.as_ref().map_or(0, |watch| watch.began)
+    pub(crate) fn mark(&self) -> ShortMark {
+        ShortMark::of(self.watch.as_ref().map_or(0, |watch| watch.began))
     }
 
     pub(crate) fn succession(&self) -> &Succession {

@@ -5,15 +5,15 @@ use std::ops::Deref;
 
 use super::Engine;
 use crate::contain::contain;
-use crate::tags::{Mark, Watch};
+use crate::tags::{ShortMark, Watch};
 use crate::{Key, Value};
 
 /// Keys that are deleted under one lock.
 const KEYS_PER_STEP: usize = 256;
 
 impl<K: Key, V: Value> Engine<K, V> {
-    pub(crate) fn tag_mark(&self) -> Mark {
-        self.tagging.as_ref().map_or(0, |tagging| tagging.log.latest())
+    pub(crate) fn tag_mark(&self) -> ShortMark {
+        ShortMark::of(self.tagging.as_ref().map_or(0, |tagging| tagging.log.latest()))
     }
 
     pub(crate) fn watch_tags(&self) -> Option<Watch> {

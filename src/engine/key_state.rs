@@ -8,7 +8,7 @@ use crate::Error;
 use crate::clock::{NEVER, Tick};
 use crate::eviction::Seat;
 use crate::hash::KeyHash;
-use crate::tags::Mark;
+use crate::tags::ShortMark;
 
 /// Only loading reads see it. Each part ends at its own time, and the state goes with the last.
 pub(crate) struct KeyState<K, V> {
@@ -25,7 +25,7 @@ pub(crate) struct KeyState<K, V> {
     pub(crate) absence: Option<Result<(), Error>>,
     pub(crate) absence_until: Tick,
     /// A remembered miss answers only while no tag has been invalidated since this.
-    pub(crate) absence_mark: Mark,
+    pub(crate) absence_mark: ShortMark,
     /// No refresh starts before this. It is 0 unless refreshes are paused. An init that refreshes
     /// holds a pause, and is revoked if that runs out.
     pub(crate) paused_until: Tick,
@@ -46,7 +46,7 @@ impl<K, V> KeyState<K, V> {
             stale_until,
             absence,
             absence_until,
-            absence_mark: 0,
+            absence_mark: ShortMark::default(),
             paused_until,
             seat,
         }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::engine::{Flight, Guarantee, Outcome, Runner, Terms};
-use crate::tags::Mark;
+use crate::tags::ShortMark;
 
 /// After this many errors of other types, a caller joins only flights that have its own type.
 /// Otherwise a stream of failing loads could keep it from ever running its own.
@@ -16,11 +16,11 @@ pub(super) struct Seeker {
     least: Guarantee,
     foreign_errors: u8,
     /// Its table's tag mark when it began.
-    mark: Mark,
+    mark: ShortMark,
 }
 
 impl Seeker {
-    pub(super) fn new(own: Terms, mark: Mark) -> Self {
+    pub(super) fn new(own: Terms, mark: ShortMark) -> Self {
         Self { own, least: own.guarantee.min(Guarantee::Loads), foreign_errors: 0, mark }
     }
 
@@ -34,7 +34,7 @@ impl Seeker {
     /// The outcome of a flight that has landed, unless the caller is to ask the table again.
     pub(super) fn accepts<'a, V>(&mut self, flight: &'a Flight<V>) -> Option<&'a Outcome<V>> {
         match flight.outcome.get()? {
-            _ if flight.mark() < self.mark && flight.is_outdated.load(SeqCst) => {}
+            _ if flight.mark().is_before(self.mark) && flight.is_outdated.load(SeqCst) => {}
             // Joining more loads that may find nothing could starve this caller too.
             Ok(None) if self.least < self.own.guarantee => self.least = self.own.guarantee,
             Err(failure) if failure.error.is_stalled() => {}

@@ -79,4 +79,4 @@ macro_rules! atomics {
     )+};
 }
 
-atomics!(AtomicBool: bool, AtomicU64: u64, AtomicUsize: usize);
+atomics!(AtomicBool: bool, AtomicU32: u32, AtomicU64: u64, AtomicUsize: usize);

@@ -15,6 +15,20 @@ const MAX_LOGGED: usize = 30_000;
 /// How many invalidations a table has had.
 pub(crate) type Mark = u64;
 
+/// A mark's low half, which fits in the padding of what each waiting key has.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct ShortMark(u32);
+
+impl ShortMark {
+    pub(crate) fn of(mark: Mark) -> Self {
+        Self(mark as u32)
+    }
+
+    pub(crate) fn is_before(self, other: Self) -> bool {
+        other.0.wrapping_sub(self.0) as i32 > 0
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct TagLog {
     /// It changes only under the lock.

@@ -7,7 +7,9 @@ mod log;
 use std::sync::Arc;
 
 pub(crate) use index::TagIndex;
-pub(crate) use log::{Mark, TagLog, Watch};
+#[cfg(feature = "shared")]
+pub(crate) use log::Mark;
+pub(crate) use log::{ShortMark, TagLog, Watch};
 
 pub(crate) const MAX_TAGS: usize = 64;
 pub(crate) const MAX_TAG_BYTES: usize = 1 << 10;

@@ -16,7 +16,7 @@ use crate::engine::shard::is_key;
 use crate::engine::{Flight, KeyState, Slot};
 use crate::eviction::Seat;
 use crate::hash::{ByteCount, KeyHash, Query};
-use crate::tags::Mark;
+use crate::tags::ShortMark;
 use crate::{Error, Key, Value};
 
 /// A weighted budget has room for this many absences, in case its unit is not the byte.
@@ -138,7 +138,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         key: &K,
         absence: Result<(), Error>,
         until: Tick,
-        mark: Mark,
+        mark: ShortMark,
     ) {
         if until <= self.now {
             return;
