@@ -281,7 +281,7 @@ async fn a_crowd_and_large_values_get_through(url: &str) {
     };
     join_all((0..2_000).map(caller)).await;
     let reported = node.expirations().unwrap().take(1_000).collect::<Vec<_>>();
-    let reported = timeout(ms(30_000), reported).await.unwrap();
+    let reported = timeout(ms(30_000), reported).await.expect(url);
     assert!(reported.iter().all(|(key, value)| (key % 2, *value) == (1, 2)));
     assert_eq!(
         (found(&node, 0..=1_999).await.len(), counts.get(&5_000).await.unwrap()),

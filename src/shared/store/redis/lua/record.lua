@@ -45,16 +45,18 @@ local function set_limits(r, ttl, idle)
   r.lease, r.leased_until = NONE, 0
 end
 
--- A script takes time, and Redis would at once delete a key whose deadline has passed meanwhile.
-local function expire_at(key, deadline)
-  redis.call('PEXPIRE', key, whole(math.max(deadline - now, 1)))
+-- Redis deletes a key at once if its clock passes the new deadline within the command. So a key
+-- stays for a second, even past its value's fixed deadline, which readers check themselves.
+local function life_until(deadline)
+  return math.max(deadline - now, 1000)
 end
 
--- Starts the key's life anew, as at a read.
+-- Starts the key's life anew, as at a read. An idle limit of 1 ms gets 2, for the same reason.
 local function arm(key, r)
-  local deadline = math.min(r.ends > 0 and r.ends or math.huge, r.idle > 0 and now + r.idle or math.huge)
-  if deadline == math.huge then return redis.call('PERSIST', key) end
-  expire_at(key, deadline)
+  local life = r.ends > 0 and life_until(r.ends) or math.huge
+  if r.idle > 0 then life = math.min(life, math.max(r.idle, 2)) end
+  if life == math.huge then return redis.call('PERSIST', key) end
+  redis.call('PEXPIRE', key, whole(life))
 end
 
 -- A full server lets a script go on writing once it has begun, so its first refusal stands for all.
@@ -83,7 +85,9 @@ local function lease(key, r, token, span)
   if r.stamp == NONE and span == '0' then return redis.call('DEL', key) end
   if r.stamp == NONE then return attempt('OOM', 'SET', key, header(r), 'PX', span) end
   if not attempt('OOM', 'SETRANGE', key, 0, header(r)) then return false end
-  if r.ends > 0 and r.idle == 0 then expire_at(key, math.max(r.ends, r.leased_until)) end
+  if r.ends > 0 and r.idle == 0 then
+    redis.call('PEXPIRE', key, whole(life_until(math.max(r.ends, r.leased_until))))
+  end
   return true
 end
 
