@@ -124,7 +124,7 @@ impl Redis {
         let digests = if *stamp == new.stamp { &[][..] } else { digests };
         let span = if new.stamp == 0 { 0 } else { REPLACED_MS };
         let mut steps = self.on_tags("retire", (entry, *stamp), digests, span);
-        // A purge of every table cannot tell which of a segment's members have lapsed.
+        // A purge of every table does not know how long each keeps its reports.
         let verb = if edit.keep_for.is_some() { "withdraw" } else { "remove" };
         steps.extend(
             is_reported.then(|| self.on_segment(verb, (entry, *stamp), NEVER, edit.keep_for)),

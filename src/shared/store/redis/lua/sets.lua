@@ -16,6 +16,10 @@ local function score_of(key, member)
   return tonumber(redis.call('ZSCORE', key, member))
 end
 
+local function last_score(key)
+  return tonumber(redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2])
+end
+
 local function is_scanned(key)
   return (score_of(key, '') or 0) > now
 end
@@ -34,7 +38,7 @@ end
 local function tidy(key, linger)
   local lapsed = math.min(redis.call('ZCOUNT', key, '-inf', whole(now - linger)), 64)
   if lapsed > 0 and not is_scanned(key) then redis.call('ZREMRANGEBYRANK', key, 0, lapsed - 1) end
-  local last = tonumber(redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2])
+  local last = last_score(key)
   if last == math.huge then
     redis.call('PERSIST', key)
   elseif last then
@@ -80,10 +84,11 @@ function verbs.withdraw(key, member, _, linger)
   return verbs.file(key, member, -1, linger, '')
 end
 
--- For a caller that does not know the linger.
+-- For a caller that does not know a segment's linger, which its life shows.
 function verbs.remove(key, member)
-  redis.call('ZREM', key, member)
-  return 1
+  local last = last_score(key)
+  if not last then return 1 end
+  return verbs.withdraw(key, member, -1, now + redis.call('PTTL', key) - last)
 end
 
 -- A scan must still find the key of a value that was replaced.
