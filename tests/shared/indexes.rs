@@ -98,17 +98,17 @@ async fn an_update_that_is_cut_off_halfway_loses_no_entry() {
     let server = redis::server(&[]);
     let proxy = Proxy::new(server.port, ms(0));
     let far = format!("redis://127.0.0.1:{}", proxy.port);
-    let fleet = connect([&far, &redis::url(&server), &far], 250).await;
+    let fleet = connect([&far, &redis::url(&server), &far], 1_000).await;
     let (node, other) = (fleet.tagged(0).await, fleet.tagged(1).await);
     node.set(1, 7).await.unwrap();
-    proxy.set_latency(ms(60));
+    proxy.set_latency(ms(200));
     let (updated, ()) = join!(node.update(&1, |old| old + 10), async {
         eventually(async || run::<Vec<u8>>(&server, "GET ebbcache:rows/1").ends_with(&[17])).await;
         proxy.set_stalled(true);
     });
     proxy.cut();
     // Past the time that a write is given, and then a write that tidies the set.
-    sleep(ms(2_500)).await;
+    sleep(ms(8_500)).await;
     other.set(2, 7).await.unwrap();
     assert!(updated.is_err() && other.get(&1).await.unwrap() == Some(17));
 }
