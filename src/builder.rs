@@ -123,6 +123,24 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
         self
     }
 
+    /// Whether each entry records its [`hits`](crate::Entry::hits) and when it was last
+    /// [`accessed`](crate::Entry::accessed). It does by default. Reads are faster without: `hits`
+    /// then stays 0, and `accessed` moves only for an entry with an idle limit. Statistics, expiry
+    /// and eviction work the same either way.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::builder().track_access(false).build();
+    /// table.set("tide", 4).await;
+    /// table.get("tide").await;
+    /// assert_eq!((table.peek("tide").unwrap().hits, table.stats().hits), (0, 1));
+    /// # });
+    /// ```
+    pub fn track_access(mut self, on: bool) -> Self {
+        self.settings.tracks_access = on;
+        self
+    }
+
     /// Holds at most `n` entries. It replaces an earlier [`max_weight`](Self::max_weight).
     /// [`Builder`] has an example.
     pub fn max_entries(mut self, n: u64) -> Self {

@@ -1,6 +1,8 @@
 //! How async calls let other tasks run.
 
-use std::task::{Poll, ready};
+use std::cell::Cell;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use tokio::task::coop;
 
@@ -10,22 +12,57 @@ pub(crate) const ENTRIES_PER_YIELD: usize = 4_096;
 /// A job for `run_in_slices`.
 pub(crate) type Steps = Box<dyn Iterator<Item = usize> + Send>;
 
+/// Tokio's budget is slow to spend beside a hit, so this many brief calls share a unit.
+const CALLS_PER_UNIT: u8 = 16;
+
+thread_local!(static PAID_CALLS: Cell<u8> = const { Cell::new(0) });
+
 /// Spends one unit of the task's cooperative budget, and yields when there is none left.
-#[inline]
 pub(crate) fn cooperate() -> impl Future<Output = ()> {
-    std::future::poll_fn(|cx| {
-        let unit = ready!(coop::poll_proceed(cx));
-        unit.made_progress();
-        // Its `Drop` now does nothing, and is a call that cannot be inlined.
-        std::mem::forget(unit);
+    std::future::poll_fn(spend)
+}
+
+/// A `cooperate` for a call that takes nanoseconds.
+#[inline(always)]
+pub(crate) fn cooperate_briefly() -> impl Future<Output = ()> {
+    BriefCall
+}
+
+/// A `poll_fn` would reach the thread-local through a call that is not inlined.
+struct BriefCall;
+
+impl Future for BriefCall {
+    type Output = ();
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let paid = PAID_CALLS.get();
+        if paid == 0 {
+            return spend(cx);
+        }
+        PAID_CALLS.replace(paid - 1);
         Poll::Ready(())
-    })
+    }
+}
+
+/// Has this thread's next brief call spend a unit.
+#[inline]
+pub(crate) fn charge_next_call() {
+    PAID_CALLS.set(0);
+}
+
+#[cold]
+fn spend(cx: &mut Context<'_>) -> Poll<()> {
+    ready!(coop::poll_proceed(cx)).made_progress();
+    // Once the budget is gone, the very next call yields.
+    PAID_CALLS.set(if coop::has_budget_remaining() { CALLS_PER_UNIT - 1 } else { 0 });
+    Poll::Ready(())
 }
 
 /// Gives back the result of a write that has already taken effect.
-#[inline]
+#[inline(always)]
 pub(crate) async fn cooperate_after<T>(result: T) -> T {
-    cooperate().await;
+    cooperate_briefly().await;
     result
 }
 

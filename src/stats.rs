@@ -1,5 +1,6 @@
 //! Exact counters, in stripes so that threads rarely write to the same cache line.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -87,11 +88,19 @@ const SHARED_STRIPES: usize = 4;
 
 static OWNED_STRIPES: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
-thread_local!(static OWN_STRIPE: ScopeGuard<usize, fn(usize)> = {
-    let mut owned = OWNED_STRIPES.lock();
-    let lowest_free = (SHARED_STRIPES..).find(|stripe| owned.insert(*stripe));
-    guard(lowest_free.unwrap_or(0), |stripe| _ = OWNED_STRIPES.lock().remove(&stripe))
-});
+thread_local! {
+    /// It is apart from its guard, since a thread-local with a `Drop` is slower to read.
+    static OWN_STRIPE: Cell<usize> = const { Cell::new(usize::MAX) };
+    static STRIPE_GUARD: ScopeGuard<usize, fn(usize)> = {
+        let mut owned = OWNED_STRIPES.lock();
+        let lowest_free = (SHARED_STRIPES..).find(|stripe| owned.insert(*stripe));
+        OWN_STRIPE.set(lowest_free.unwrap_or(usize::MAX));
+        guard(OWN_STRIPE.get(), |stripe| {
+            OWN_STRIPE.set(usize::MAX);
+            OWNED_STRIPES.lock().remove(&stripe);
+        })
+    };
+}
 
 pub(crate) struct Counters(Box<[Stripe]>);
 
@@ -101,16 +110,22 @@ impl Counters {
     }
 
     /// Gives the count that this thread's stripe had before.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&self, counter: Counter, amount: u64) -> u64 {
-        let own = OWN_STRIPE.try_with(|stripe| **stripe).unwrap_or(usize::MAX);
-        let Some(count) = self.0.get(own).map(|stripe| &stripe[counter as usize]) else {
-            return self.0[own % SHARED_STRIPES][counter as usize].fetch_add(amount, Relaxed);
+        let Some(stripe) = self.0.get(OWN_STRIPE.get()) else {
+            return self.add_to_shared(counter, amount);
         };
         // No other thread writes here, and an atomic addition would slow a hot key's hits by 5%.
-        let before = count.load(Relaxed);
-        count.store(before.wrapping_add(amount), Relaxed);
+        let before = stripe[counter as usize].load(Relaxed);
+        stripe[counter as usize].store(before.wrapping_add(amount), Relaxed);
         before
+    }
+
+    /// On a thread's first count, it also finds the thread a stripe.
+    #[cold]
+    fn add_to_shared(&self, counter: Counter, amount: u64) -> u64 {
+        let own = STRIPE_GUARD.try_with(|stripe| **stripe).unwrap_or(0);
+        self.0[own % SHARED_STRIPES][counter as usize].fetch_add(amount, Relaxed)
     }
 
     fn sum(&self, counter: Counter) -> u64 {

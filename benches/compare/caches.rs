@@ -1,7 +1,7 @@
 //! One face for every cache. All use the same hasher, and those that have expiry use it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 use ebbcache::{Expiry, Key, LoadingTable, Table, Value};
@@ -16,6 +16,10 @@ pub type Quick<K, V> = Arc<quick_cache::sync::Cache<K, V, UnitWeighter, RandomSt
 pub type Foyer<K, V> = foyer_memory::Cache<K, V, RandomState>;
 pub type Bare<K, V> = Arc<DashMap<K, V, RandomState>>;
 
+/// What a user of quick_cache writes to get expiry: each value has a deadline, which a read checks.
+#[derive(Clone)]
+pub struct TimedQuick<K, V>(pub Quick<K, (V, Instant)>);
+
 pub trait Cache<K, V>: Clone + Send + Sync + 'static {
     fn read(&self, key: &K) -> impl Future<Output = Option<V>> + Send;
     fn write(&self, key: K, value: V) -> impl Future<Output = ()> + Send;
@@ -23,6 +27,10 @@ pub trait Cache<K, V>: Clone + Send + Sync + 'static {
 
 pub fn ours<K: Key, V: Value>(capacity: u64, expiry: impl Into<Expiry>) -> Table<K, V> {
     Table::builder().max_entries(capacity).expiry(expiry).build()
+}
+
+pub fn untracked<K: Key, V: Value>(capacity: u64, expiry: Expiry) -> Table<K, V> {
+    Table::builder().max_entries(capacity).expiry(expiry).track_access(false).build()
 }
 
 pub fn moka<K: Key, V: Value>(capacity: u64, idle: bool) -> Moka<K, V> {
@@ -76,5 +84,10 @@ cache!(Table, |c, key, value| c.get(key).await, c.set(key, value).await);
 cache!(LoadingTable, |c, key, value| c.get(key).await.ok()?, c.set(key, value).await);
 cache!(Moka, |c, key, value| c.get(key).await, c.insert(key, value).await);
 cache!(Quick, |c, key, value| c.get(key), c.insert(key, value));
+cache!(
+    TimedQuick,
+    |c, key, value| c.0.get(key).filter(|(_, end)| Instant::now() < *end).map(|(value, _)| value),
+    c.0.insert(key, (value, Instant::now() + TTL))
+);
 cache!(Foyer, |c, key, value| c.get(key).map(|entry| entry.value().clone()), c.insert(key, value));
 cache!(Bare, |c, key, value| c.get(key).map(|value| value.clone()), c.insert(key, value));

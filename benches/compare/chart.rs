@@ -8,12 +8,13 @@ use plotters::prelude::*;
 /// A group's label, and each bar's name and height. The first row has every bar.
 pub type Row = (String, Vec<(&'static str, f64)>);
 
-const COLOURS: [RGBColor; 5] = [
+const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
     RGBColor(0, 158, 115),
     RGBColor(204, 121, 167),
     RGBColor(190, 190, 190),
+    RGBColor(86, 180, 233),
 ];
 /// A group is this many bars wide, with its gap.
 const PITCH: usize = COLOURS.len() + 2;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ebbcache::{BoxError, Expiry, Key, Table, Value};
 
-use crate::caches::{TTL, bare, foyer, moka, ours, quick};
+use crate::caches::{TTL, TimedQuick, bare, foyer, moka, ours, quick, untracked};
 use crate::chart;
 use crate::rounds::compare;
 use crate::workload::{Work, Workload};
@@ -25,6 +25,7 @@ fn row<K: Key, V: Value>(title: &str, load: &Workload<K, V>, work: Work, idle: b
         load.entrant("ebbcache", ours(capacity, expiry), work),
         load.entrant("moka", moka(capacity, idle), work),
         load.entrant("quick_cache", quick(capacity), work),
+        load.entrant("quick_cache, timed", TimedQuick(quick(capacity)), work),
         load.entrant("foyer", foyer(capacity), work),
     ];
     if work != Work::Churn {
@@ -39,6 +40,12 @@ pub fn headline(chart: Option<&Path>) -> Result<(), BoxError> {
     let mut rows = Vec::from(WORKS.map(|(title, work)| row(title, &load, work, false)));
     rows.push(row("churn", &Workload::numbers(2, 4_000_000), Work::Churn, false));
     for (title, work) in WORKS {
+        let entrants = vec![
+            load.entrant("untracked", untracked(ROOM, TTL.into()), work),
+            load.entrant("quick_cache", quick(ROOM), work),
+            load.entrant("moka", moka(ROOM, false), work),
+        ];
+        compare(title, ROUNDS, entrants);
         let entrants = vec![
             load.entrant("bounded", ours(ROOM, TTL), work),
             load.entrant("unbounded", Table::builder().expiry(TTL).build(), work),

@@ -16,6 +16,17 @@ const TOKIO_READINGS: u8 = 64;
 /// A slower coarse clock could not keep idle limits to 10 ms.
 const COARSEST_NANOS: i64 = 4_000_000;
 
+/// Whether this program's Tokio has `test-util`, without which no clock can be paused. That feature
+/// adds `tokio::time::pause`: a function, which has no size, and hides the byte of the same name.
+#[allow(unused, non_upper_case_globals, reason = "one of the two names is always left over")]
+const CAN_PAUSE: bool = {
+    const pause: u8 = 0;
+    {
+        use tokio::time::*;
+        size_of_val(&pause) == 0
+    }
+};
+
 thread_local! {
     static REAL_UNTIL: Cell<u64> = const { Cell::new(0) };
     static TOKIO_READINGS_LEFT: Cell<u8> = const { Cell::new(0) };
@@ -26,6 +37,8 @@ thread_local! {
 pub(super) struct SystemClock {
     /// Added to the system's own reading, modulo 2^64.
     offset: u64,
+    /// The same in milliseconds, rounded down.
+    offset_millis: u64,
     coarse: ClockId,
 }
 
@@ -39,7 +52,12 @@ impl SystemClock {
         let (_, offset) = sample().min(sample()).min(sample());
         let step = clock_getres(ClockId::MonotonicCoarse);
         let is_fine = step.tv_sec == 0 && step.tv_nsec as i64 <= COARSEST_NANOS;
-        Self { offset, coarse: if is_fine { ClockId::MonotonicCoarse } else { ClockId::Monotonic } }
+        let coarse = if is_fine { ClockId::MonotonicCoarse } else { ClockId::Monotonic };
+        Self {
+            offset,
+            offset_millis: offset.cast_signed().div_euclid(1_000).cast_unsigned(),
+            coarse,
+        }
     }
 
     /// Makes this thread check again whether its runtime's clock can be paused.
@@ -49,13 +67,17 @@ impl SystemClock {
 
     #[inline]
     pub(super) fn exact(self) -> Option<u64> {
-        self.if_real(|| micros(ClockId::Monotonic))
+        if_real::<1>(|| micros(ClockId::Monotonic)).map(|now| now.wrapping_add(self.offset))
     }
 
     /// It moves every few milliseconds, and costs a sixth as much.
-    #[inline]
-    pub(super) fn coarse(self) -> Option<u64> {
-        self.if_real(|| micros(self.coarse))
+    #[inline(always)]
+    pub(super) fn coarse_millis(self) -> Option<u64> {
+        let read = || {
+            let reading = clock_gettime(self.coarse);
+            reading.tv_sec as u64 * 1_000 + u64::from(reading.tv_nsec as u32 / 1_000_000)
+        };
+        if_real::<1_000>(read).map(|now| now.wrapping_add(self.offset_millis))
     }
 
     /// This thread's last exact reading, if the processor's cycle counter has barely moved since.
@@ -66,21 +88,26 @@ impl SystemClock {
         const FRESH_CYCLES: u64 = 50_000;
         thread_local!(static LAST: Cell<(u64, u64)> = const { Cell::new((0, 0)) });
 
-        self.if_real(|| {
+        let read = || {
             let (cycles, (read_at, _)) = (cycle_counter(), LAST.get());
             if cycles.is_none_or(|cycles| cycles.wrapping_sub(read_at) >= FRESH_CYCLES) {
                 LAST.set((cycles.unwrap_or(0), micros(ClockId::Monotonic)));
             }
             LAST.get().1
-        })
+        };
+        if_real::<1>(read).map(|now| now.wrapping_add(self.offset))
     }
+}
 
-    #[inline(always)]
-    fn if_real(self, read: impl FnOnce() -> u64) -> Option<u64> {
-        let real_until = REAL_UNTIL.get();
-        let trusted = (real_until != 0).then(read).filter(|reading| *reading < real_until);
-        trusted.or_else(read_if_real).map(|reading| reading.wrapping_add(self.offset))
+/// `read` counts units of `MICROS`.
+#[inline(always)]
+fn if_real<const MICROS: u64>(read: impl FnOnce() -> u64) -> Option<u64> {
+    if !CAN_PAUSE {
+        return Some(read());
     }
+    let real_until = REAL_UNTIL.get();
+    let trusted = (real_until != 0).then(read).filter(|reading| reading * MICROS < real_until);
+    trusted.or_else(|| read_if_real().map(|now| now / MICROS))
 }
 
 #[inline(never)]

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::Engine;
 use crate::clock::{MILLISECOND, NEVER};
 use crate::eviction::Seat;
+use crate::expiry::Flag;
 use crate::{Key, Value};
 
 impl<K: Key, V: Value> Engine<K, V> {
@@ -28,7 +29,9 @@ impl<K: Key, V: Value> Engine<K, V> {
             for (key, slot) in entries {
                 assert_eq!((slot.hash, self.shard_of(slot.hash)), (self.hash(&key), number));
                 let has_state = side.states.iter().any(|state| state.key == key);
-                assert_eq!(slot.meta.has_key_state(), has_state);
+                assert_eq!(slot.meta.has(Flag::KeyState), has_state);
+                let is_full = || self.budget.get().unwrap().has_full_uses(slot.seat);
+                assert!(!slot.meta.has(Flag::UsesFull) || is_full(), "its hits go uncounted");
                 len += 1;
                 timed.push((slot.hash, slot.meta.deadline()));
                 seated.push((slot.seat, slot.hash, self.weigh(&key, &slot.value)));

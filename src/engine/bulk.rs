@@ -8,6 +8,7 @@ use super::key_state::KeyState;
 use super::shard::each_with_hash;
 use super::{Engine, Slot};
 use crate::eviction::Budget;
+use crate::expiry::Flag;
 use crate::pace::ENTRIES_PER_YIELD;
 use crate::{Key, Value};
 
@@ -31,17 +32,18 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     fn retain_in(&self, shard: usize, keep: &mut impl FnMut(&K, &V) -> bool) -> usize {
         let _turn = self.shards[shard].retain_turn.lock();
-        let seen = self.copy_shard(shard, |slot| slot.meta.mark_seen());
+        let seen = self.copy_shard(shard, |slot| slot.meta.raise(Flag::Seen));
         let count = seen.len();
         for (key, copy) in seen {
             // A copy may look due although reads have kept its entry alive.
-            let is_live = copy.meta.is_live(self.clock.now_against(copy.meta.deadline()))
-                || self.look(&key, |_, _| ()).is_some();
+            let is_live =
+                copy.meta.is_live(self.clock.sharpen(self.clock.glance(), copy.meta.deadline()))
+                    || self.look(&key, |_, _| ()).is_some();
             if !is_live {
                 self.reap_hash(copy.hash);
             } else if !keep(&key, &copy.value) {
                 let mut writer = self.write_shard(shard);
-                if writer.live(copy.hash, &key).is_none_or(|(_, slot)| slot.meta.is_seen()) {
+                if writer.live(copy.hash, &key).is_none_or(|(_, slot)| slot.meta.has(Flag::Seen)) {
                     writer.delete_unseen(copy.hash, &key);
                 }
             }

@@ -7,8 +7,9 @@ use super::shard::Shard;
 use super::{Engine, Slot};
 use crate::clock::Tick;
 use crate::contain::contain;
-use crate::eviction::{Seat, Victims};
+use crate::eviction::{Seat, Verdicts};
 use crate::hash::KeyHash;
+use crate::pace::charge_next_call;
 use crate::{Error, Event, Key, Value};
 
 pub(super) struct Effects<'a, K: Key, V: Value> {
@@ -21,7 +22,7 @@ pub(super) struct Effects<'a, K: Key, V: Value> {
     pub(super) has_excess_tags: bool,
     /// The most weight that one entry asked the budget for, or 0.
     heaviest: u64,
-    victims: Victims,
+    verdicts: Verdicts,
     garbage: Vec<Garbage<K, V>>,
 }
 
@@ -38,7 +39,7 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
     #[inline]
     pub(super) fn new(engine: &'a Engine<K, V>, shard: &'a Shard<K, V>, began: Tick) -> Self {
         let (wakes_expirer, has_events, has_excess_tags) = Default::default();
-        let (heaviest, victims, garbage) = Default::default();
+        let (heaviest, verdicts, garbage) = Default::default();
         Self {
             engine,
             shard,
@@ -47,7 +48,7 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
             has_events,
             has_excess_tags,
             heaviest,
-            victims,
+            verdicts,
             garbage,
         }
     }
@@ -75,10 +76,11 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
     #[inline]
     pub(super) fn reseat(&mut self, seat: &mut Seat, hash: KeyHash, weight: u64) -> bool {
         let Some(budget) = self.engine.budget.get() else { return true };
-        if budget.touch_if_weighs(*seat, weight) {
+        if budget.weight_of(*seat) == weight {
+            budget.touch(*seat);
             return true;
         }
-        let admitted = budget.admit(hash, weight, budget.release(*seat), &mut self.victims);
+        let admitted = budget.admit(hash, weight, budget.release(*seat), &mut self.verdicts);
         *seat = admitted.unwrap_or(Seat::NONE);
         self.heaviest = self.heaviest.max(weight);
         admitted.is_some()
@@ -98,10 +100,12 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
         }
         if self.has_events {
             engine.events.flush(self.shard.outbox());
+            // A subscriber on this thread reads one event for each unit of its own budget.
+            charge_next_call();
         }
-        for victim in &self.victims {
-            let shard = engine.shard_of(victim.hash);
-            engine.writer(shard, engine.lock(shard, Some(self.began))).evict(*victim);
+        for verdict in &self.verdicts {
+            let shard = engine.shard_of(verdict.hash);
+            engine.writer(shard, engine.lock(shard, Some(self.began))).carry_out(*verdict);
         }
         // A resize ends early if writers held all its victims, and they then shed the excess.
         if weight != 0 && engine.resizes_running.load(SeqCst) == 0 {

@@ -11,6 +11,7 @@ mod effects;
 mod flight;
 mod invalidation;
 mod key_state;
+mod reads;
 mod settings;
 mod shard;
 mod slot;

@@ -1,36 +1,42 @@
-//! What a table's handles share, and the reads that need no write lock.
+//! What a table's handles share.
 
 use std::any::Any;
 use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
-use std::time::Duration;
 
-use dashmap::{DashMap, RwLockReadGuard};
+use dashmap::DashMap;
 use foldhash::fast::RandomState;
 
 use super::settings::{LoadSettings, Settings, Weigher};
-use super::shard::{Entries, Shard, is_key};
+use super::shard::Shard;
 use super::slot::Slot;
-use crate::clock::{Clock, NEVER, Tick};
+use crate::clock::{Clock, NEVER};
 use crate::events::{Hub, Outbox};
 use crate::eviction::Budget;
 use crate::expiry::{Expirer, Limits, Rules};
-use crate::hash::{KeyHash, Query};
+use crate::hash::KeyHash;
 use crate::load_queue::LoadQueue;
 use crate::pace::Steps;
-use crate::stats::{Counter, Counters};
+use crate::stats::Counters;
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
 use crate::tags::Tagging;
 use crate::tasks::Tasks;
 use crate::{Entry, Expiry, Key, TableInfo, Value};
 
-/// A reader is held back no longer, since it may hold the very lock that the writer waits for.
-const READER_PATIENCE: Duration = Duration::from_secs(1);
-
 static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+
+/// A table that is built to hold no more than this has a quarter of the usual shards.
+const SMALL_TABLE: u64 = 1_024;
+
+/// Enough that threads rarely meet, and that growing one shard is a short pause. Each costs about
+/// 600 B once it is in use, which is most of a small table's memory.
+fn shards_for(max_entries: Option<u64>) -> usize {
+    let usual = (*CORES * 16).next_power_of_two().clamp(128, 1_024);
+    if max_entries.is_some_and(|max| max <= SMALL_TABLE) { usual / 4 } else { usual }
+}
 
 pub(crate) struct Engine<K, V> {
     pub(crate) name: Arc<str>,
@@ -41,6 +47,7 @@ pub(crate) struct Engine<K, V> {
     pub(super) closed_turnstiles: AtomicUsize,
     pub(crate) clock: Clock,
     pub(crate) counters: Counters,
+    pub(super) tracks_access: bool,
     pub(crate) rules: Rules<K, V>,
     pub(super) expirer: Arc<Expirer>,
     /// No later than the first shard is due, so that a writer can rule them all out at once.
@@ -67,8 +74,7 @@ pub(crate) struct Engine<K, V> {
 
 impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) fn new(settings: Settings<K, V>) -> Arc<Self> {
-        // Enough that threads rarely meet, and that growing one shard is a short pause.
-        let shards = (*CORES * 16).next_power_of_two().clamp(128, 1_024);
+        let shards = shards_for(settings.max.filter(|_| settings.weigher.is_none()));
         #[cfg(test)]
         let shards = if crate::sync::explore::is_exploring() { 2 } else { shards };
         let load_queue = settings.load_queue();
@@ -82,6 +88,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             shards: (0..shards).map(|_| Shard::new()).collect(),
             closed_turnstiles: AtomicUsize::new(0),
             counters: Counters::new(*CORES),
+            tracks_access: settings.tracks_access,
             rules: rules.prepared(&clock),
             clock,
             expirer: Expirer::new(name.clone(), clock, settings.expiry_workers),
@@ -123,16 +130,6 @@ impl<K: Key, V: Value> Engine<K, V> {
         0..self.shards.len()
     }
 
-    #[inline(always)]
-    pub(super) fn read_shard(&self, shard: usize) -> RwLockReadGuard<'_, Entries<K, V>> {
-        if self.closed_turnstiles.load(Relaxed) != 0 && self.shards[shard].turnstile.is_locked() {
-            drop(self.shards[shard].turnstile.try_lock_for(READER_PATIENCE));
-        }
-        #[cfg(test)]
-        crate::sync::explore::wait_while(|| self.map.shards()[shard].is_locked_exclusive());
-        self.map.shards()[shard].read()
-    }
-
     /// Sends the events that are staged anywhere.
     pub(crate) fn flush_events(&self) {
         let outboxes = self.shards.iter().filter_map(|shard| shard.outbox.get());
@@ -161,60 +158,6 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     pub(crate) fn describe(&self, slot: &Slot<V>) -> Entry<V> {
         slot.meta.describe(slot.value.clone(), &self.clock)
-    }
-
-    /// Reads a live entry, and counts a hit or a miss.
-    #[inline]
-    pub(crate) fn access<R>(
-        &self,
-        key: impl Query<K>,
-        read: impl FnOnce(&Slot<V>, Tick) -> R,
-    ) -> Option<R> {
-        let hash = self.hash(key);
-        let entries = self.read_shard(self.shard_of(hash));
-        if let Some((_, slot)) = entries.get(hash.wide(), is_key(hash, key)) {
-            let slot = slot.get();
-            let now = self.clock.now_against(slot.meta.deadline());
-            if slot.meta.is_live(now) {
-                // The policy counts only to three, so it can miss most hits on a hot entry too.
-                if slot.meta.hit(now, self.counters.add(Counter::Hits, 1))
-                    && let Some(budget) = self.budget.get()
-                {
-                    budget.touch(slot.seat);
-                }
-                return Some(read(slot, now));
-            }
-            drop(entries);
-            self.reap_hash(hash);
-        }
-        self.counters.add(Counter::Misses, 1);
-        None
-    }
-
-    /// Reads a live entry, and changes nothing.
-    pub(crate) fn look<R>(
-        &self,
-        key: impl Query<K>,
-        read: impl FnOnce(&Slot<V>, Tick) -> R,
-    ) -> Option<R> {
-        let hash = self.hash(key);
-        let entries = self.read_shard(self.shard_of(hash));
-        let slot = entries.get(hash.wide(), is_key(hash, key))?.1.get();
-        let now = self.clock.now();
-        slot.meta.is_live(now).then(|| read(slot, now))
-    }
-
-    #[inline]
-    pub(crate) fn is_old(&self, slot: &Slot<V>, now: Tick) -> bool {
-        slot.meta.created() + self.loading.refresh_after <= now
-    }
-
-    /// Whether a hit should try to start a refresh. A key state means that one is running or
-    /// paused, and a pause that has ended makes its shard due.
-    #[inline]
-    pub(crate) fn wants_refresh(&self, slot: &Slot<V>, now: Tick) -> bool {
-        let is_shard_due = || self.shards[self.shard_of(slot.hash)].due.load(SeqCst) <= now;
-        self.is_old(slot, now) && (!slot.meta.has_key_state() || is_shard_due())
     }
 }
 

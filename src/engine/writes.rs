@@ -1,11 +1,11 @@
 //! Writes to one key.
 
 use super::shard::is_key;
-use super::writer::label;
+use super::writer::{Locked, label};
 use super::{Engine, Slot, Writer};
 use crate::clock::MILLISECOND;
-use crate::expiry::{Limits, Metadata};
-use crate::hash::Query;
+use crate::expiry::{Flag, Limits, Metadata};
+use crate::hash::{KeyHash, Query};
 use crate::{Entry, Expiry, Key, Value};
 
 impl<K: Key, V: Value> Engine<K, V> {
@@ -14,27 +14,51 @@ impl<K: Key, V: Value> Engine<K, V> {
         let (hash, weight) = (self.hash(&key), self.weigh(&key, &value));
         let limits = self.limits(expiry, &key, &value);
         let shard = self.shard_of(hash);
-        let mut new;
-        let (mut entries, mut now) = self.lock(shard, Some(self.make_room(Some(weight))));
-        if let Some((_, old)) = entries.get_mut(hash.wide(), is_key(hash, &key)) {
-            // Most overwrites need only a swap: the old entry is surely live, its timer and seat
-            // serve the new one, it has no tags, and nobody listens. Timers go by the millisecond.
-            let (old, meta) = (old.get_mut(), Metadata::new(now, limits));
-            let served = now + MILLISECOND..=meta.deadline().next_multiple_of(MILLISECOND);
-            if served.contains(&old.meta.deadline())
-                && !old.meta.has_key_state()
-                && self.tagging.is_none()
-                && !self.events.wants(&self.shards[shard].outbox, hash)
-                && self.budget.get().is_none_or(|budget| budget.touch_if_weighs(old.seat, weight))
-            {
-                old.meta = meta;
-                return Some(std::mem::replace(&mut old.value, value));
-            }
-            // The write will ask whether the entry is live, which a recent time cannot tell.
-            now = self.clock.now();
+        let (mut entries, now) = self.lock(shard, Some(self.make_room(Some(weight))));
+        let Some((_, old)) = entries.get_mut(hash.wide(), is_key(hash, &key)) else {
+            return self.put(key, value, hash, limits, weight, (entries, now));
+        };
+        // Most overwrites need only a swap: the old entry is surely live, its timer and seat serve
+        // the new one, it has no tags, and nobody listens. Timers go by the millisecond.
+        let (old, mut meta) = (old.get_mut(), Metadata::new(now, limits));
+        let (filed, deadline) = (old.meta.deadline(), meta.deadline());
+        if filed >= now + MILLISECOND
+            && (filed <= deadline || filed <= deadline.next_multiple_of(MILLISECOND))
+            && !old.meta.has(Flag::KeyState)
+            && self.tagging.is_none()
+            && !self.events.wants(&self.shards[shard].outbox, hash)
+            && self.inherit_seat(old, &mut meta, weight)
+        {
+            old.meta = meta;
+            return Some(std::mem::replace(&mut old.value, value));
         }
-        let mut writer = self.writer(shard, (entries, now));
-        new = Some((key, Slot::new(hash, value, Metadata::new(now, limits))));
+        // The write will ask whether the entry is live, which a recent time cannot tell.
+        self.put(key, value, hash, limits, weight, (entries, self.clock.now()))
+    }
+
+    /// Whether the `old` entry's seat serves one of this weight. If so, the write counts as a use.
+    #[inline(always)]
+    pub(super) fn inherit_seat(&self, old: &Slot<V>, new: &mut Metadata, weight: u64) -> bool {
+        let Some(budget) = self.budget.get() else { return true };
+        let serves = budget.weight_of(old.seat) == weight;
+        new.set(Flag::UsesFull, serves && (old.meta.has(Flag::UsesFull) || budget.touch(old.seat)));
+        serves
+    }
+
+    /// The rest of `set`, out of line so that a swap stays short.
+    #[inline(never)]
+    fn put(
+        &self,
+        key: K,
+        value: V,
+        hash: KeyHash,
+        limits: Limits,
+        weight: u64,
+        locked: Locked<'_, K, V>,
+    ) -> Option<V> {
+        let mut new;
+        let mut writer = self.writer(self.shard_of(hash), locked);
+        new = Some((key, Slot::new(hash, value, Metadata::new(writer.now, limits))));
         writer.put(&mut new, weight);
         drop(writer);
         new.map(|(_, old)| old.value)
@@ -74,7 +98,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             writer.revoke(hash, key);
             return None;
         };
-        new = Slot::new(hash, f(&old.value), old.meta.updated(now));
+        new = Slot::new(hash, f(&old.value), old.meta.updated(now, self.tracks_access));
         let weight = self.weigh(stored, &new.value);
         let label = label(self.tagging.as_ref(), stored, &new.value);
         result = new.value.clone();
@@ -97,7 +121,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let old = writer.live(hash, &key).map(|(_, slot)| slot);
         value = f(old.map(|slot| &slot.value));
         let meta = match old {
-            Some(old) => old.meta.updated(now),
+            Some(old) => old.meta.updated(now, self.tracks_access),
             None => Metadata::new(now, self.limits(if_new, &key, &value)),
         };
         let weight = self.weigh(&key, &value);

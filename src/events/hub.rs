@@ -13,6 +13,7 @@ use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use futures::{FutureExt, stream};
 use scopeguard::guard;
+use smallvec::SmallVec;
 use tokio::sync::broadcast::{self, error::RecvError};
 
 use super::inbox::Inbox;
@@ -22,11 +23,9 @@ use crate::hash::KeyHash;
 use crate::sync::{AtomicBool, AtomicUsize, Mutex};
 use crate::{Key, Value};
 
-/// An outbox keeps room for this many events between flushes.
-const KEPT_CAPACITY: usize = 4;
-
 type Filter<K, V> = Box<dyn Fn(&Event<K, V>) -> bool + Send + Sync>;
-type Staged<K, V> = Vec<(KeyHash, Event<K, V>)>;
+/// Most writes have one event, which then shares cache lines with its locks.
+type Staged<K, V> = SmallVec<[(KeyHash, Event<K, V>); 1]>;
 /// By the address of their inbox, so that one of many leaves without a search.
 type Listeners<K, V> = Arc<BTreeMap<usize, Arc<Listener<K, V>>>>;
 
@@ -59,8 +58,8 @@ impl<K, V> Drop for Listener<K, V> {
 pub(crate) struct Outbox<K, V> {
     /// A write adds to it under the shard's lock.
     pub(crate) staged: Mutex<Staged<K, V>>,
-    /// Held for a whole flush. Its buffer is swapped with `staged`.
-    pub(crate) sending: Mutex<Staged<K, V>>,
+    /// Held for a whole flush.
+    pub(crate) sending: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -104,9 +103,9 @@ impl<K: Key, V: Value> Hub<K, V> {
 
     /// The caller holds no lock.
     pub(crate) fn flush(&self, outbox: &Outbox<K, V>) {
-        let mut sending = outbox.sending.lock();
-        std::mem::swap(&mut *sending, &mut *outbox.staged.lock());
-        for (hash, event) in sending.drain(..) {
+        let _turn = outbox.sending.lock();
+        let staged = std::mem::take(&mut *outbox.staged.lock());
+        for (hash, event) in staged {
             let has_listeners = |watched: &_| self.count_of(*watched).load(SeqCst) != 0;
             for watched in [None, Some(hash)].into_iter().filter(has_listeners) {
                 let listeners = self.listeners.get(&watched).map(|listeners| listeners.clone());
@@ -118,7 +117,6 @@ impl<K: Key, V: Value> Hub<K, V> {
             // Sending drops an event, this one or the oldest, and so may run a value's `Drop`.
             contain(&self.table, move || drop(channel.map(|channel| channel.send(event))));
         }
-        sending.shrink_to(KEPT_CAPACITY);
     }
 
     pub(crate) fn subscribe(self: &Arc<Self>, flush: impl FnOnce()) -> Events<K, V> {

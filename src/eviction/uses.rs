@@ -1,47 +1,55 @@
 //! Each entry's recent hits, from 0 to 3: the only part of the policy that a reader touches.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::queues::INDEX_BITS;
+use super::cells::Cells;
+use crate::sync::AtomicU32;
 
 pub(super) const MAX_USES: u8 = 3;
-const FIRST_SEGMENT_BITS: u32 = 8;
-const SEGMENTS: usize = (INDEX_BITS - FIRST_SEGMENT_BITS + 1) as usize;
+const BITS: u32 = MAX_USES.count_ones();
+const COUNTS_PER_CELL: u32 = u32::BITS / BITS;
 
-/// An array that grows by doubling without moving, so readers need no lock. A lost update only
-/// makes a count a little low.
+/// No update may be lost. An entry whose count is full reports no more hits until it hears that
+/// `take` has found the count so.
 #[derive(Default)]
-pub(super) struct Uses([OnceLock<Box<[AtomicU8]>>; SEGMENTS]);
+pub(super) struct Uses(Cells<AtomicU32>);
 
 impl Uses {
+    /// The index's cell, and how far its count is shifted there.
     #[inline]
-    fn cell(&self, index: u32) -> &AtomicU8 {
-        let segment = u32::BITS - (index >> FIRST_SEGMENT_BITS).leading_zeros();
-        let len = 1 << (FIRST_SEGMENT_BITS + segment.saturating_sub(1));
-        let cells = self.0[segment as usize].get_or_init(|| (0..len).map(|_| 0.into()).collect());
-        &cells[index as usize & (len - 1)]
+    fn locate(&self, index: u32) -> (&AtomicU32, u32) {
+        (self.0.at(index / COUNTS_PER_CELL), index % COUNTS_PER_CELL * BITS)
     }
 
+    /// Says whether the count is now full.
     #[inline]
-    pub(super) fn bump(&self, index: u32) {
-        let cell = self.cell(index);
-        let uses = cell.load(Relaxed);
-        if uses < MAX_USES {
-            cell.store(uses + 1, Relaxed);
-        }
+    pub(super) fn bump(&self, index: u32) -> bool {
+        let (cell, shift) = self.locate(index);
+        let raise = |counts| (count(counts, shift) < MAX_USES).then(|| counts + (1 << shift));
+        let (Ok(before) | Err(before)) = cell.fetch_update(Relaxed, Relaxed, raise);
+        count(before, shift) + 1 >= MAX_USES
     }
 
     /// Resets the count, and gives what it was.
     #[inline]
     pub(super) fn take(&self, index: u32) -> u8 {
-        let cell = self.cell(index);
-        let uses = cell.load(Relaxed);
-        if uses != 0 {
-            cell.store(0, Relaxed);
+        let (cell, shift) = self.locate(index);
+        match count(cell.load(Relaxed), shift) {
+            0 => 0,
+            _ => count(cell.fetch_and(!(u32::from(MAX_USES) << shift), Relaxed), shift),
         }
-        uses
     }
+
+    #[cfg(test)]
+    pub(super) fn is_full(&self, index: u32) -> bool {
+        let (cell, shift) = self.locate(index);
+        count(cell.load(Relaxed), shift) == MAX_USES
+    }
+}
+
+#[inline]
+fn count(counts: u32, shift: u32) -> u8 {
+    (counts >> shift) as u8 & MAX_USES
 }
 
 #[cfg(test)]
@@ -51,7 +59,9 @@ mod tests {
     #[test]
     fn every_index_has_its_own_capped_count() {
         let uses = Uses::default();
-        (0..5_000).for_each(|index| (0..index % 5).for_each(|_| uses.bump(index)));
+        for index in 0..5_000 {
+            (1..=index % 5).for_each(|nth| assert_eq!(uses.bump(index), nth >= 3));
+        }
         assert!((0..5_000).all(|index| u32::from(uses.take(index)) == (index % 5).min(3)));
         assert!((0..5_000).all(|index| uses.take(index) == 0));
     }

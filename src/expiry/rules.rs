@@ -1,8 +1,14 @@
 //! Turns a requested `Expiry` and the table's settings into an entry's limits.
 
-use super::metadata::{IdleLimit, Limits};
+use std::time::Duration;
+
+use super::metadata::Limits;
+use super::packing::LONGEST_FINE_LIFE;
 use super::{Expiry, Fixed};
-use crate::clock::{self, Clock, NEVER, Tick};
+use crate::clock::{self, Clock, NEVER, SECOND, Tick};
+
+/// An idle limit of 34 years or more is none.
+const LONGEST_IDLE: Tick = SECOND << 30;
 
 type ExpiryBy<K, V> = Box<dyn Fn(&K, &V) -> Expiry + Send + Sync>;
 
@@ -23,7 +29,7 @@ impl<K, V> Rules<K, V> {
 
     pub(crate) fn prepared(self, clock: &Clock) -> Self {
         let is_constant = self.by.is_none() && self.jitter == 0.0;
-        Self { constant: is_constant.then(|| self.resolve(self.default, clock)), ..self }
+        Self { constant: is_constant.then(|| self.resolve(self.default, clock).molded()), ..self }
     }
 
     #[inline]
@@ -40,8 +46,9 @@ impl<K, V> Rules<K, V> {
             Fixed::After(ttl) => (clock::span(ttl), NEVER),
             Fixed::At(deadline) => (NEVER, clock.tick(deadline)),
         };
-        let idle = expiry.idle.map_or(IdleLimit::NONE, IdleLimit::new);
-        Limits { ttl: ttl.min(self.longest_life), not_after, idle }
+        let idle =
+            expiry.idle.map(clock::span).filter(|idle| *idle < LONGEST_IDLE).unwrap_or(NEVER);
+        Limits::new(ttl.min(self.longest_life), not_after, idle)
     }
 
     /// Fills in what `asked` leaves to the table. `expiry_by` has a say if there is an entry.
@@ -55,7 +62,10 @@ impl<K, V> Rules<K, V> {
         if let Fixed::After(ttl) = &mut chosen.fixed
             && clock::span(*ttl) != NEVER
         {
-            *ttl -= ttl.mul_f64(self.jitter * fastrand::f64()).min(*ttl);
+            let cut = ttl.mul_f64(self.jitter * fastrand::f64()).min(*ttl);
+            // An entry packs so long a life only in whole seconds.
+            let is_long = clock::span(*ttl - cut) >= LONGEST_FINE_LIFE;
+            *ttl -= if is_long { Duration::from_secs(cut.as_secs()) } else { cut };
         }
         chosen
     }

@@ -12,11 +12,15 @@ use tokio::sync::oneshot;
 
 use super::chain::{Chain, Step};
 use super::{Claim, Purpose, Reader, Relay, Source};
+use crate::clock::{MILLISECOND, Tick};
 use crate::engine::{Engine, Flight, KeyState, Outcome, Runner, Slot, Terms};
 use crate::hash::KeyHash;
-use crate::pace::cooperate;
+use crate::pace::{charge_next_call, cooperate_briefly};
 use crate::stats::Counter;
 use crate::{Error, Key, Value};
+
+/// An init that takes this long is no brief call, and spends a whole unit of Tokio's budget.
+const SLOW_INIT: Tick = MILLISECOND / 10;
 
 /// A source whose load is its caller's init.
 pub(crate) trait InitSource<K: Key, V: Value>: Source {
@@ -94,7 +98,7 @@ impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
     {
         async move {
             if self.source.terms().runner != Runner::Thread {
-                cooperate().await;
+                cooperate_briefly().await;
             }
             // Boxed, so that a hit's future stays small.
             let renewal = match self.hit(key, Slot::value) {
@@ -204,7 +208,11 @@ async fn run<K: Key, V: Value, F: Future>(
     counters.add(Counter::Loads, 1);
     scopeguard::defer_on_unwind!(counters.add(Counter::LoadErrors, 1););
     let result = step.run(pin!(async { init().await })).await;
-    counters.add(Counter::LoadMicros, engine.clock.recent().saturating_sub(started));
+    let took = engine.clock.recent().saturating_sub(started);
+    counters.add(Counter::LoadMicros, took);
+    if took >= SLOW_INIT {
+        charge_next_call();
+    }
     result
 }
 

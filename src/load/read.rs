@@ -13,7 +13,7 @@ use super::waiter::{Staked, Waiter};
 use super::{Answer, Claim, Job, Purpose, Source, TaskSource};
 use crate::engine::{Engine, Failure, Guarantee, Outcome, Slot};
 use crate::hash::Query;
-use crate::pace::cooperate;
+use crate::pace::{cooperate, cooperate_briefly};
 use crate::stats::Counter;
 use crate::{Error, ErrorKind, Key, Value};
 
@@ -103,7 +103,7 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         async move {
-            cooperate().await;
+            cooperate_briefly().await;
             let Some((found, wants_refresh)) = self.hit(key, &view) else {
                 // Boxed, so that a hit's future stays small.
                 return Box::pin(self.miss(move || key.to_owned().into(), view)).await;

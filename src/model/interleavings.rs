@@ -227,3 +227,15 @@ fn racing_writers_and_a_resize_leave_the_budget_exact() {
         race(&table, &threads, async { assert!(table.engine.audit() == 0 && table.weight() <= 4) });
     });
 }
+
+#[test]
+fn hits_that_race_with_the_policy_go_on_counting() {
+    check(|| {
+        let table = Table::builder().max_entries(2).build();
+        (0..2).for_each(|key| _ = table.sync().set(key, 0));
+        let read = |table: &Numbers| (0..4).for_each(|_| _ = table.sync().get(&0));
+        let write =
+            |table: &Numbers| [2, 0, 3].into_iter().for_each(|key| _ = now(table.set(key, 0)));
+        race(&table, &[read, read, write], async { assert_eq!(table.engine.audit(), 0) });
+    });
+}

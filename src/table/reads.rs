@@ -10,7 +10,7 @@ use super::Table;
 use crate::clock::NEVER;
 use crate::engine::{Guarantee, Slot};
 use crate::load::{Closure, Reader, found};
-use crate::pace::cooperate;
+use crate::pace::cooperate_briefly;
 use crate::{BoxError, Entry, Equivalent, Error, Key, Stats, Ttl, Value};
 
 impl<K: Key, V: Value> Table<K, V> {
@@ -31,7 +31,7 @@ impl<K: Key, V: Value> Table<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + Sync + ?Sized,
     {
-        cooperate().await;
+        cooperate_briefly().await;
         self.sync().get(key)
     }
 
@@ -59,7 +59,7 @@ impl<K: Key, V: Value> Table<K, V> {
     where
         Q: Hash + Equivalent<K> + Sync + ?Sized,
     {
-        cooperate().await;
+        cooperate_briefly().await;
         self.sync().get_equivalent(key)
     }
 
@@ -103,7 +103,7 @@ impl<K: Key, V: Value> Table<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + Sync + ?Sized,
     {
-        cooperate().await;
+        cooperate_briefly().await;
         self.sync().touch(key)
     }
 

@@ -11,6 +11,7 @@ mod events;
 mod expiry;
 mod fallbacks;
 mod hit_ratio;
+mod hits;
 mod inits;
 mod key_panics;
 mod loading;

@@ -12,8 +12,8 @@ use crate::clock::{NEVER, Tick};
 use crate::engine::effects::{Effects, Garbage};
 use crate::engine::shard::{Pair, is_key, rehash};
 use crate::engine::{KeyState, Slot};
-use crate::eviction::Victim;
-use crate::expiry::Metadata;
+use crate::eviction::Verdict;
+use crate::expiry::{Flag, Metadata};
 use crate::hash::{KeyHash, Query};
 use crate::stats::Counter;
 use crate::{Event, Key, Value};
@@ -83,9 +83,11 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
                 let (old, entry) = (slot.value.clone(), ScopeGuard::into_inner(entry));
                 effects.announce(hash, Event::Replaced { key, entry, old });
             }
+            let has_seat = effects.engine.inherit_seat(slot, &mut new.meta, weight);
             new.seat = slot.seat;
             swap(slot, new);
-            fits && slot.meta.is_live(now) && effects.reseat(&mut slot.seat, hash, weight)
+            fits && slot.meta.is_live(now)
+                && (has_seat || effects.reseat(&mut slot.seat, hash, weight))
         });
         match label {
             Some(label) if stays || !fits => _ = self.tag(hash, label),
@@ -166,10 +168,18 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         }
     }
 
-    /// Takes out an entry or a key state that the policy chose, unless it has left already.
+    /// Does what the policy decided about an entry or a key state, unless that has left already.
     #[inline(always)]
-    pub(in crate::engine) fn evict(&mut self, Victim { hash, seat }: Victim) {
-        match self.take(hash, |(_, slot)| slot.get().seat == seat && slot.get().hash == hash) {
+    pub(in crate::engine) fn carry_out(&mut self, Verdict { hash, seat, is_victim }: Verdict) {
+        let is_meant = |(_, slot): &Pair<K, V>| slot.get().seat == seat && slot.get().hash == hash;
+        if !is_victim {
+            // The write lock has waited for any reader that saw the count while it was full.
+            if let Some((_, slot)) = self.entries.get_mut(hash.wide(), is_meant) {
+                slot.get_mut().meta.set(Flag::UsesFull, false);
+            }
+            return;
+        }
+        match self.take(hash, is_meant) {
             Some((key, slot)) => self.discard(key, slot, Counter::Evicted),
             None => _ = self.edit_states(hash, |state| state.seat == seat, KeyState::forget),
         }
@@ -214,7 +224,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         let engine = self.effects.engine;
         engine.counters.add(cause, 1);
         self.effects.unseat(&mut slot.seat);
-        if slot.meta.has_key_state() {
+        if slot.meta.has(Flag::KeyState) {
             self.end_pause(slot.hash);
         }
         if engine.tagging.is_some() {

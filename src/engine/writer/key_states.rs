@@ -15,6 +15,7 @@ use crate::engine::effects::Garbage;
 use crate::engine::shard::is_key;
 use crate::engine::{Flight, KeyState, Slot};
 use crate::eviction::Seat;
+use crate::expiry::Flag;
 use crate::hash::{ByteCount, KeyHash, Query};
 use crate::tags::ShortMark;
 use crate::{Error, Key, Value};
@@ -32,7 +33,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         self.reap_states(hash);
         let budget = self.effects.engine.budget.get();
         let state = self.states()?.find(hash.wide(), |state| state.key == *key)?;
-        budget.inspect(|budget| budget.touch(state.seat));
+        budget.inspect(|budget| _ = budget.touch(state.seat));
         Some(state)
     }
 
@@ -84,7 +85,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     #[inline(always)]
     pub(crate) fn revoke(&mut self, hash: KeyHash, key: impl Query<K>) -> bool {
         // First, since a due entry leaves a stale value behind.
-        let entry_has_state = self.live(hash, key).map(|(_, slot)| slot.meta.has_key_state());
+        let entry_has_state = self.live(hash, key).map(|(_, slot)| slot.meta.has(Flag::KeyState));
         if entry_has_state != Some(false)
             && let Some(mut state) = self.take_state(hash, |state| key.is(&state.key))
         {
@@ -172,7 +173,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         let until = clock::after(slot.meta.deadline().min(self.now), engine.loading.stale_if_error);
         let mut stale = None;
         contain(&engine.name, || {
-            stale.insert(Box::new((key.clone(), slot.clone()))).1.meta.mark_stale();
+            stale.insert(Box::new((key.clone(), slot.clone()))).1.meta = slot.meta.stale();
             self.edit_state(hash, key, |_, state| {
                 let seat = std::mem::replace(&mut slot.seat, Seat::NONE);
                 let seat =
@@ -223,7 +224,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         let (table, is_own) = (&self.effects.engine.name, is_key(hash, &state.key));
         let is_own = move |pair: &_| contain(table, || is_own(pair)).unwrap_or(is_needed);
         if let Some((_, slot)) = self.entries.get_mut(hash.wide(), is_own) {
-            slot.get_mut().meta.set_has_key_state(is_needed);
+            slot.get_mut().meta.set(Flag::KeyState, is_needed);
         }
         if !is_needed {
             return self.effects.drop_later(Some(Garbage::Key(state.key)));

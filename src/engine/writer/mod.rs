@@ -20,6 +20,7 @@ use super::Engine;
 use super::effects::Effects;
 use super::shard::{Entries, Side, States};
 use crate::clock::{NEVER, Tick};
+use crate::eviction::Verdict;
 use crate::expiry::Reap;
 use crate::hash::KeyHash;
 use crate::sync::{MutexGuard, spin_for};
@@ -30,7 +31,7 @@ const DUE_BATCHES: usize = 32;
 const DUE_BATCH: usize = 16;
 
 /// A shard's write lock, and the time at which it was taken.
-type Locked<'a, K, V> = (RwLockWriteGuard<'a, Entries<K, V>>, Tick);
+pub(super) type Locked<'a, K, V> = (RwLockWriteGuard<'a, Entries<K, V>>, Tick);
 
 /// The fields drop in order, so the effects run once both locks are released.
 pub(crate) struct Writer<'a, K: Key, V: Value> {
@@ -143,8 +144,9 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     /// Evicts up to `limit` entries while the table is over its budget, and says how many.
     pub(super) fn shed(&self, limit: usize) -> usize {
-        let victims = (0..limit).map_while(|turn| self.budget.get()?.shed(turn));
-        victims.map(|victim| self.write(victim.hash).evict(victim)).count()
+        let carry_out = |verdict: Verdict| self.write(verdict.hash).carry_out(verdict);
+        let rounds = (0..limit).map_while(|turn| self.budget.get()?.shed(turn));
+        rounds.map(|verdicts| verdicts.into_iter().for_each(carry_out)).count()
     }
 }
 

@@ -6,7 +6,7 @@ const LANE: u64 = MIN_LANE_ENTRIES;
 
 fn admit_all(budget: &Budget, keys: Range<u64>) {
     for key in keys {
-        let mut victims = Victims::new();
+        let mut victims = Verdicts::new();
         budget.admit(KeyHash::fold(key), 1, false, &mut victims).unwrap();
         victims.iter().for_each(|victim| _ = budget.release(victim.seat));
     }
@@ -14,7 +14,10 @@ fn admit_all(budget: &Budget, keys: Range<u64>) {
 
 fn resize(budget: &Budget, max: u64) {
     budget.set_max(max);
-    (0..).map_while(|turn| budget.shed(turn)).for_each(|victim| _ = budget.release(victim.seat));
+    (0..)
+        .map_while(|turn| budget.shed(turn))
+        .flatten()
+        .for_each(|victim| _ = budget.release(victim.seat));
 }
 
 fn full(lanes: u64, weighted: bool) -> Budget {
@@ -65,7 +68,23 @@ fn a_weighted_budget_opens_lanes_as_its_entries_grow_in_number() {
 fn a_write_during_a_resize_frees_its_own_weight_and_leaves_the_rest() {
     let budget = full(1, true);
     budget.set_max(10);
-    let mut victims = Victims::new();
+    let mut victims = Verdicts::new();
     budget.admit(KeyHash::fold(LANE), 3, false, &mut victims).unwrap();
     assert_eq!((victims.len(), budget.total()), (3, LANE));
+}
+
+#[test]
+fn a_weight_is_read_without_its_lanes_lock_unless_it_is_huge() {
+    let (budget, huge) = (Budget::new(u64::MAX, true), (1 << 32) + 7);
+    let [usual, large] = [7, huge].map(|weight| {
+        budget.admit(KeyHash::fold(weight), weight, false, &mut Verdicts::new()).unwrap()
+    });
+    let usual = budget.demote(usual, KeyHash::fold(7)).unwrap();
+    assert_eq!(budget.weight_of(large), huge);
+    let (lane, (send, weight)) = (budget.lock(0), std::sync::mpsc::channel());
+    std::thread::scope(|scope| {
+        scope.spawn(|| send.send(budget.weight_of(usual)));
+        let weight = (weight.recv_timeout(std::time::Duration::from_secs(10)), drop(lane)).0;
+        assert_eq!(weight, Ok(7));
+    });
 }

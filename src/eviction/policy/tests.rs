@@ -77,7 +77,7 @@ fn each_hit_buys_a_trip_round_main_up_to_three() {
             policy.link(KeyHash::fold(key), 1, arrival, &uses).unwrap()
         };
         let index = link(&mut policy, 0);
-        (0..hits).for_each(|_| uses.bump(index));
+        (0..hits).for_each(|_| _ = uses.bump(index));
         let outlived = (1..).take_while(|rival| {
             link(&mut policy, *rival);
             policy.victim(&mut Arrival::default(), &uses).unwrap().index() != index
@@ -133,7 +133,7 @@ fn probation_grows_while_main_loses_entries_that_were_never_hit() {
     for (is_hit, growth) in [(false, 2), (true, 0)] {
         let mut cache = Cache::full();
         if is_hit {
-            cache.held.values().for_each(|index| cache.uses.bump(*index));
+            cache.held.values().for_each(|index| _ = cache.uses.bump(*index));
             while !cache.policy.sweep(&cache.uses) {}
         }
         let before = cache.policy.target;
@@ -145,7 +145,7 @@ fn probation_grows_while_main_loses_entries_that_were_never_hit() {
 #[test]
 fn a_search_moves_few_entries_although_all_were_hit() {
     let mut cache = Cache::full();
-    cache.held.values().for_each(|index| cache.uses.bump(*index));
+    cache.held.values().for_each(|index| _ = cache.uses.bump(*index));
     assert!(cache.request(5_000).is_some());
     let moved = cache.held.values().filter(|index| cache.uses.take(**index) == 0).count();
     assert!((MAX_MOVES..=2 * MAX_MOVES).contains(&moved), "{moved}");
@@ -181,7 +181,7 @@ fn trips_round_main_count_each_hit_and_the_arrival_once() {
     let counted =
         |cache: &Cache| cache.policy.history.as_ref().unwrap().sketch.estimate(front.hash);
     let before = counted(&cache);
-    (0..2).for_each(|_| cache.uses.bump(front.index()));
+    (0..2).for_each(|_| _ = cache.uses.bump(front.index()));
     assert!(cache.policy.sweep(&cache.uses));
     assert_eq!(counted(&cache), before + 3);
 }

@@ -1,0 +1,119 @@
+//! The reads that need no write lock.
+//!
+//! A hit is a few cache misses, and the processor overlaps those of successive calls only while
+//! each call is short. So all but the common case is out of line.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use dashmap::RwLockReadGuard;
+
+use super::shard::{Entries, is_key};
+use super::{Engine, Slot};
+use crate::clock::{Glance, NEVER, Tick};
+use crate::expiry::Flag;
+use crate::hash::Query;
+use crate::stats::Counter;
+use crate::{Key, Value};
+
+/// A reader is held back no longer, since it may hold the very lock that the writer waits for.
+const READER_PATIENCE: Duration = Duration::from_secs(1);
+
+impl<K: Key, V: Value> Engine<K, V> {
+    #[inline(always)]
+    pub(super) fn read_shard(&self, shard: usize) -> RwLockReadGuard<'_, Entries<K, V>> {
+        if self.closed_turnstiles.load(Relaxed) != 0 {
+            self.pass_turnstile(shard);
+        }
+        #[cfg(test)]
+        crate::sync::explore::wait_while(|| self.map.shards()[shard].is_locked_exclusive());
+        self.map.shards()[shard].read()
+    }
+
+    #[cold]
+    fn pass_turnstile(&self, shard: usize) {
+        if self.shards[shard].turnstile.is_locked() {
+            drop(self.shards[shard].turnstile.try_lock_for(READER_PATIENCE));
+        }
+    }
+
+    /// Reads a live entry, and counts a hit or a miss.
+    #[inline(always)]
+    pub(crate) fn access<R>(
+        &self,
+        key: impl Query<K>,
+        read: impl FnOnce(&Slot<V>, Tick) -> R,
+    ) -> Option<R> {
+        let hash = self.hash(key);
+        let entries = self.read_shard(self.shard_of(hash));
+        if let Some((_, slot)) = entries.get(hash.wide(), is_key(hash, key)) {
+            let (slot, glance) = (slot.get(), self.clock.glance());
+            if let Some(access) = slot.meta.if_surely_live(glance) {
+                let serial = self.counters.add(Counter::Hits, 1);
+                if self.tracks_access {
+                    access.hit(glance, Some(serial));
+                }
+                if !access.has(Flag::UsesFull) {
+                    self.touch(slot);
+                }
+                return Some(read(slot, glance.tick()));
+            }
+            if let Some(now) = self.hit_if_live(slot, glance) {
+                return Some(read(slot, now));
+            }
+            drop(entries);
+            self.reap_hash(hash);
+        }
+        self.counters.add(Counter::Misses, 1);
+        None
+    }
+
+    /// For idle limits and near deadlines. It gives the time of the hit.
+    #[inline(never)]
+    fn hit_if_live(&self, slot: &Slot<V>, glance: Glance) -> Option<Tick> {
+        let now = self.clock.sharpen(glance, slot.meta.deadline());
+        if !slot.meta.is_live(now) {
+            return None;
+        }
+        let serial = self.counters.add(Counter::Hits, 1);
+        slot.meta.hit(now, self.tracks_access.then_some(serial));
+        if !slot.meta.has(Flag::UsesFull) {
+            self.touch(slot);
+        }
+        Some(now)
+    }
+
+    #[inline(always)]
+    fn touch(&self, slot: &Slot<V>) {
+        if self.budget.get().is_some_and(|budget| budget.touch(slot.seat)) {
+            slot.meta.raise(Flag::UsesFull);
+        }
+    }
+
+    /// Reads a live entry, and changes nothing.
+    pub(crate) fn look<R>(
+        &self,
+        key: impl Query<K>,
+        read: impl FnOnce(&Slot<V>, Tick) -> R,
+    ) -> Option<R> {
+        let hash = self.hash(key);
+        let entries = self.read_shard(self.shard_of(hash));
+        let slot = entries.get(hash.wide(), is_key(hash, key))?.1.get();
+        let now = self.clock.now();
+        slot.meta.is_live(now).then(|| read(slot, now))
+    }
+
+    #[inline]
+    pub(crate) fn is_old(&self, slot: &Slot<V>, now: Tick) -> bool {
+        let age = self.loading.refresh_after;
+        age != NEVER && slot.meta.created() + age <= now
+    }
+
+    /// Whether a hit should try to start a refresh. A key state means that one is running or
+    /// paused, and a pause that has ended makes its shard due.
+    #[inline]
+    pub(crate) fn wants_refresh(&self, slot: &Slot<V>, now: Tick) -> bool {
+        let is_shard_due = || self.shards[self.shard_of(slot.hash)].due.load(SeqCst) <= now;
+        self.is_old(slot, now) && (!slot.meta.has(Flag::KeyState) || is_shard_due())
+    }
+}

@@ -1,0 +1,211 @@
+//! An entry's times in 16 bytes, since a hash table has up to two buckets an entry.
+//!
+//! They share the *head*, which only writers change, and the access word. The top two bits of the
+//! head give its form:
+//!
+//! | Form | Limits | The rest of the head |
+//! |---|---|---|
+//! | `ENDLESS` | none | creation time |
+//! | `DATED` | a fixed deadline | deadline; how long before it the entry was created |
+//! | `DATED_IDLE` | both | the same, and the idle limit, each in half the bits |
+//! | `IDLE` | an idle limit | creation time; idle limit |
+//!
+//! So a head that is above `surely_live_above` needs no closer look. In the dated forms the access
+//! time is short, and the spans run over into the bits that it leaves. Times that no form holds
+//! exactly go in a box.
+
+#[cfg(test)]
+mod tests;
+
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::access::{self, Access, SHORT_TIME_BITS, SPARE_SHIFT};
+use crate::clock::{self, EPOCH, GLANCE_MARGIN, Glance, MILLISECOND, NEVER, SECOND, Tick};
+
+const FORM: u64 = 3 << 62;
+const ENDLESS: u64 = 3 << 62;
+const DATED: u64 = 2 << 62;
+const DATED_IDLE: u64 = 1 << 62;
+const IDLE: u64 = 0;
+
+/// Packed moments lie less than this after `EPOCH`.
+const REACH: Tick = MILLISECOND << SHORT_TIME_BITS;
+const DEADLINE_SHIFT: u32 = 16;
+const SPAN_BITS: u32 = DEADLINE_SHIFT + u64::BITS - SPARE_SHIFT;
+const HALF_SPAN_BITS: u32 = SPAN_BITS / 2;
+/// Below this, any life packs if there is no idle limit. It is about 70 minutes.
+pub(super) const LONGEST_FINE_LIFE: Tick = MILLISECOND << (SPAN_BITS - 2);
+/// A span is a count of one of these.
+const UNITS: [Tick; 4] = [MILLISECOND, SECOND, 60 * SECOND, 3_600 * SECOND];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Times {
+    /// A whole millisecond.
+    pub(super) created: Tick,
+    pub(super) deadline: Tick,
+    pub(super) idle: Tick,
+}
+
+pub(super) struct Unpacked {
+    pub(super) times: Times,
+    pub(super) access: AtomicU64,
+    /// It is the copy that is kept of an expired entry.
+    pub(super) is_stale: bool,
+}
+
+pub(super) enum Packing {
+    Packed { head: NonZeroU64, access: AtomicU64 },
+    Boxed(Box<Unpacked>),
+}
+
+impl Packing {
+    /// The time in `access` is in full.
+    pub(super) fn new(times: Times, access: u64) -> Self {
+        match pack(times, access) {
+            Some((head, access)) => Self::Packed { head, access: access.into() },
+            None => Self::boxed(times, access, false),
+        }
+    }
+
+    #[cold]
+    pub(super) fn boxed(times: Times, access: u64, is_stale: bool) -> Self {
+        Self::Boxed(Box::new(Unpacked { times, access: access.into(), is_stale }))
+    }
+
+    #[inline(always)]
+    pub(super) fn times(&self) -> Times {
+        match self {
+            Self::Packed { head, access } => unpack(head.get(), access.load(Relaxed)),
+            Self::Boxed(unpacked) => unpacked.times,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn access(&self) -> Access<'_> {
+        match self {
+            Self::Packed { head, access } => Access { word: access, is_short: is_dated(*head) },
+            Self::Boxed(unpacked) => Access { word: &unpacked.access, is_short: false },
+        }
+    }
+
+    /// The access word, if the entry has no idle limit and is far from its deadline.
+    #[inline(always)]
+    pub(super) fn if_surely_live(&self, glance: Glance) -> Option<Access<'_>> {
+        let Self::Packed { head, access } = self else { return None };
+        // Within `REACH`, a time in full reads the same as a short one.
+        (head.get() > surely_live_above(glance)).then_some(Access { word: access, is_short: true })
+    }
+}
+
+/// An entry with a table's usual limits, packed as if written at `EPOCH`. One that is written later
+/// differs only by its age, which saves packing it.
+#[derive(Clone, Copy)]
+pub(super) struct Mold {
+    head: NonZeroU64,
+    access: u64,
+    /// The age from which its deadline is out of reach.
+    lasts: Tick,
+}
+
+impl Mold {
+    pub(super) fn new(ttl: Tick, idle: Tick) -> Option<Self> {
+        let times = Times { created: EPOCH, deadline: clock::after(EPOCH, ttl), idle };
+        let (head, access) = pack(times, access::fresh(EPOCH))?;
+        let span = if times.deadline == NEVER { 0 } else { ttl };
+        span.is_multiple_of(MILLISECOND).then_some(Self { head, access, lasts: REACH - span })
+    }
+
+    #[inline(always)]
+    pub(super) fn cast(self, now: Tick) -> Option<Packing> {
+        let age = Some(now.wrapping_sub(EPOCH)).filter(|age| *age < self.lasts)?;
+        let later = match is_dated(self.head) {
+            true => age << DEADLINE_SHIFT,
+            false => (age / MILLISECOND) << SPAN_BITS,
+        };
+        let access = (self.access + access::fresh(age)).into();
+        Some(Packing::Packed { head: self.head.saturating_add(later), access })
+    }
+}
+
+#[inline(always)]
+fn is_dated(head: NonZeroU64) -> bool {
+    (DATED_IDLE..ENDLESS).contains(&head.get())
+}
+
+impl Clone for Packing {
+    #[inline]
+    fn clone(&self) -> Self {
+        let access = self.access().word.load(Relaxed);
+        match self {
+            Self::Packed { head, .. } => Self::Packed { head: *head, access: access.into() },
+            Self::Boxed(unpacked) => Self::boxed(unpacked.times, access, unpacked.is_stale),
+        }
+    }
+}
+
+#[inline(always)]
+fn surely_live_above(glance: Glance) -> u64 {
+    match glance.0 < (REACH - GLANCE_MARGIN) / MILLISECOND {
+        true => DATED + ((glance.0 * MILLISECOND + GLANCE_MARGIN) << DEADLINE_SHIFT),
+        false => u64::MAX,
+    }
+}
+
+#[inline(always)]
+fn pack(Times { created, deadline, idle }: Times, access: u64) -> Option<(NonZeroU64, u64)> {
+    let in_reach = |moment: Tick| Some(moment.wrapping_sub(EPOCH)).filter(|age| *age < REACH);
+    // The access time must be within reach too. Its top bits then are those of `EPOCH`.
+    let is_short = access >> SPARE_SHIFT == (EPOCH / MILLISECOND) >> SHORT_TIME_BITS;
+    let created = in_reach(created).filter(|_| is_short)?;
+    if deadline == NEVER {
+        let limit = if idle == NEVER { ENDLESS } else { IDLE | span_code(idle, SPAN_BITS)? };
+        return Some((NonZeroU64::new(limit | (created / MILLISECOND) << SPAN_BITS)?, access));
+    }
+    let deadline = in_reach(deadline)?;
+    let life = deadline.checked_sub(created)? / MILLISECOND * MILLISECOND;
+    let (form, spans) = match idle {
+        NEVER => (DATED, span_code(life, SPAN_BITS)?),
+        _ => {
+            let [life, idle] = [life, idle].map(|span| span_code(span, HALF_SPAN_BITS));
+            (DATED_IDLE, life? << HALF_SPAN_BITS | idle?)
+        }
+    };
+    let head = form | deadline << DEADLINE_SHIFT | low(spans, DEADLINE_SHIFT);
+    Some((
+        NonZeroU64::new(head)?,
+        spans >> DEADLINE_SHIFT << SPARE_SHIFT | low(access, SPARE_SHIFT),
+    ))
+}
+
+#[inline(always)]
+fn unpack(head: u64, access: u64) -> Times {
+    let deadline = EPOCH + ((head & !FORM) >> DEADLINE_SHIFT);
+    let spans = access >> SPARE_SHIFT << DEADLINE_SHIFT | low(head, DEADLINE_SHIFT);
+    let dated =
+        |life, idle| Times { created: deadline - deadline % MILLISECOND - life, deadline, idle };
+    let created = EPOCH + ((head & !FORM) >> SPAN_BITS) * MILLISECOND;
+    match head {
+        ENDLESS.. => Times { created, deadline: NEVER, idle: NEVER },
+        DATED.. => dated(span(spans), NEVER),
+        DATED_IDLE.. => dated(span(spans >> HALF_SPAN_BITS), span(low(spans, HALF_SPAN_BITS))),
+        IDLE.. => Times { created, deadline: NEVER, idle: span(low(head, SPAN_BITS)) },
+    }
+}
+
+/// A count of the finest unit that holds the span exactly in `bits`, above that unit's number.
+#[inline(always)]
+fn span_code(span: Tick, bits: u32) -> Option<u64> {
+    let (unit, number) = UNITS.into_iter().zip(0..).find(|(unit, _)| span < unit << (bits - 2))?;
+    span.is_multiple_of(unit).then(|| (span / unit) << 2 | number)
+}
+
+#[inline(always)]
+fn span(code: u64) -> Tick {
+    (code >> 2) * UNITS[low(code, 2) as usize]
+}
+
+#[inline(always)]
+fn low(word: u64, bits: u32) -> u64 {
+    word & ((1 << bits) - 1)
+}
