@@ -51,7 +51,7 @@ pub(crate) fn charge_next_call() {
     PAID_CALLS.set(0);
 }
 
-#[cold]
+#[inline(never)]
 fn spend(cx: &mut Context<'_>) -> Poll<()> {
     ready!(coop::poll_proceed(cx)).made_progress();
     // Once the budget is gone, the very next call yields.
@@ -60,9 +60,9 @@ fn spend(cx: &mut Context<'_>) -> Poll<()> {
 }
 
 /// Gives back the result of a write that has already taken effect.
-#[inline(always)]
+#[inline]
 pub(crate) async fn cooperate_after<T>(result: T) -> T {
-    cooperate_briefly().await;
+    cooperate().await;
     result
 }
 

@@ -36,9 +36,8 @@ impl<K: Key, V: Value> Engine<K, V> {
         let count = seen.len();
         for (key, copy) in seen {
             // A copy may look due although reads have kept its entry alive.
-            let is_live =
-                copy.meta.is_live(self.clock.sharpen(self.clock.glance(), copy.meta.deadline()))
-                    || self.look(&key, |_, _| ()).is_some();
+            let is_live = copy.meta.is_live(self.clock.now_against(copy.meta.deadline()))
+                || self.look(&key, |_, _| ()).is_some();
             if !is_live {
                 self.reap_hash(copy.hash);
             } else if !keep(&key, &copy.value) {

@@ -10,7 +10,7 @@ use dashmap::RwLockReadGuard;
 
 use super::shard::{Entries, is_key};
 use super::{Engine, Slot};
-use crate::clock::{Glance, NEVER, Tick};
+use crate::clock::{NEVER, Tick};
 use crate::expiry::Flag;
 use crate::hash::Query;
 use crate::stats::Counter;
@@ -53,12 +53,10 @@ impl<K: Key, V: Value> Engine<K, V> {
                 if self.tracks_access {
                     access.hit(glance, Some(serial));
                 }
-                if !access.has(Flag::UsesFull) {
-                    self.touch(slot);
-                }
-                return Some(read(slot, glance.tick()));
+                self.report_use(slot);
+                return Some(read(slot, glance.tick));
             }
-            if let Some(now) = self.hit_if_live(slot, glance) {
+            if let Some(now) = self.hit_if_live(slot, glance.tick) {
                 return Some(read(slot, now));
             }
             drop(entries);
@@ -70,22 +68,23 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     /// For idle limits and near deadlines. It gives the time of the hit.
     #[inline(never)]
-    fn hit_if_live(&self, slot: &Slot<V>, glance: Glance) -> Option<Tick> {
-        let now = self.clock.sharpen(glance, slot.meta.deadline());
+    fn hit_if_live(&self, slot: &Slot<V>, glanced: Tick) -> Option<Tick> {
+        let now = self.clock.sharpen(glanced, slot.meta.deadline());
         if !slot.meta.is_live(now) {
             return None;
         }
         let serial = self.counters.add(Counter::Hits, 1);
         slot.meta.hit(now, self.tracks_access.then_some(serial));
-        if !slot.meta.has(Flag::UsesFull) {
-            self.touch(slot);
-        }
+        self.report_use(slot);
         Some(now)
     }
 
+    /// Tells the eviction policy of a hit, unless its count is full.
     #[inline(always)]
-    fn touch(&self, slot: &Slot<V>) {
-        if self.budget.get().is_some_and(|budget| budget.touch(slot.seat)) {
+    fn report_use(&self, slot: &Slot<V>) {
+        if !slot.meta.has(Flag::UsesFull)
+            && self.budget.get().is_some_and(|budget| budget.touch(slot.seat))
+        {
             slot.meta.raise(Flag::UsesFull);
         }
     }

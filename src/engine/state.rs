@@ -47,7 +47,7 @@ pub(crate) struct Engine<K, V> {
     pub(super) closed_turnstiles: AtomicUsize,
     pub(crate) clock: Clock,
     pub(crate) counters: Counters,
-    pub(super) tracks_access: bool,
+    pub(crate) tracks_access: bool,
     pub(crate) rules: Rules<K, V>,
     pub(super) expirer: Arc<Expirer>,
     /// No later than the first shard is due, so that a writer can rule them all out at once.

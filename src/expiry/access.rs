@@ -47,28 +47,28 @@ impl Access<'_> {
     #[inline]
     fn time_in(self, word: u64) -> Glance {
         match self.is_short {
-            true => Glance((word >> TIME_SHIFT) % (1 << SHORT_TIME_BITS)),
-            false => Glance((word >> TIME_SHIFT).wrapping_sub(EPOCH / MILLISECOND)),
+            true => Glance::at_millis((word >> TIME_SHIFT) % (1 << SHORT_TIME_BITS)),
+            false => Glance::at_millis((word >> TIME_SHIFT).wrapping_sub(EPOCH / MILLISECOND)),
         }
     }
 
     #[inline]
     pub(super) fn time(self) -> Tick {
-        self.time_in(self.word.load(Relaxed)).tick()
+        self.time_in(self.word.load(Relaxed)).tick
     }
 
     /// The word after a write that counts as an access at `now`, with its time in full.
     #[inline]
     pub(super) fn carried(self, now: Tick) -> u64 {
         let word = self.word.load(Relaxed);
-        fresh(self.time_in(word).tick().max(now)) | word & (HIT_CODE | LAPSED)
+        fresh(self.time_in(word).tick.max(now)) | word & (HIT_CODE | LAPSED)
     }
 
     /// Once this has said no to one thread, it says no to all.
     #[inline]
     pub(super) fn is_within(self, idle: Tick, now: Tick) -> bool {
         let lapse = |word| {
-            (word & LAPSED == 0 && self.time_in(word).tick() + idle <= now).then_some(word | LAPSED)
+            (word & LAPSED == 0 && self.time_in(word).tick + idle <= now).then_some(word | LAPSED)
         };
         self.word.fetch_update(Relaxed, Relaxed, lapse).is_err_and(|word| word & LAPSED == 0)
     }
@@ -86,7 +86,7 @@ impl Access<'_> {
         let doublings = (word & HIT_CODE) >> EXACT_HIT_BITS;
         let counts = serial.is_some_and(|n| n.wrapping_mul(EVEN_SPREAD) <= u64::MAX >> doublings);
         // The time never moves back, or a filed timer could be late.
-        let elapsed = |word| now.0.wrapping_sub(self.time_in(word).0).cast_signed();
+        let elapsed = |word| now.millis.wrapping_sub(self.time_in(word).millis).cast_signed();
         if counts | (elapsed(word) > 0) {
             let rise =
                 |word| (elapsed(word).max(0).cast_unsigned() << TIME_SHIFT) + u64::from(counts);

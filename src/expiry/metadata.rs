@@ -62,9 +62,11 @@ impl Metadata {
         self.with(times, if limits.idle == NEVER { 0 } else { now })
     }
 
-    /// After a refresh: new limits, with the old entry's last access and hits.
-    pub(crate) fn refreshed(&self, now: Tick, limits: Limits) -> Self {
-        self.with(limits.times(now), 0)
+    /// After a refresh: new limits, with the old entry's last access and hits. An idle limit cannot
+    /// go by an access time that was never kept.
+    pub(crate) fn refreshed(&self, now: Tick, limits: Limits, tracks_access: bool) -> Self {
+        let is_unknown = !tracks_access && self.0.times().idle == NEVER && limits.idle != NEVER;
+        self.with(limits.times(now), if is_unknown { now } else { 0 })
     }
 
     fn with(&self, times: Times, accessed: Tick) -> Self {

@@ -62,9 +62,10 @@ impl<K, V> Rules<K, V> {
         if let Fixed::After(ttl) = &mut chosen.fixed
             && clock::span(*ttl) != NEVER
         {
-            let cut = ttl.mul_f64(self.jitter * fastrand::f64()).min(*ttl);
-            // An entry packs so long a life only in whole seconds.
-            let is_long = clock::span(*ttl - cut) >= LONGEST_FINE_LIFE;
+            let most = ttl.mul_f64(self.jitter).min(*ttl);
+            let cut = most.mul_f64(fastrand::f64()).min(most);
+            // An entry packs a long life only in whole seconds, which a wide spread can spare.
+            let is_long = clock::span(*ttl - cut) >= LONGEST_FINE_LIFE && most.as_secs() >= 60;
             *ttl -= if is_long { Duration::from_secs(cut.as_secs()) } else { cut };
         }
         chosen

@@ -199,7 +199,7 @@ impl<K: Key, V: Value> Claim<K, V> {
             return Slot::new(hash, value, Metadata::new(born, limits));
         };
         let meta = match writer.live(hash, &key) {
-            Some((_, old)) => old.meta.refreshed(born, limits),
+            Some((_, old)) => old.meta.refreshed(born, limits, engine.tracks_access),
             None => Metadata::new(born, limits),
         };
         // Either write ends the claim.

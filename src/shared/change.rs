@@ -13,7 +13,7 @@ use super::{SharedTable, codec};
 use crate::clock::Tick;
 use crate::contain::contain;
 use crate::expiry::Limits;
-use crate::pace::cooperate;
+use crate::pace::cooperate_after;
 use crate::tags::Watch;
 use crate::{Error, ErrorKind, Expiry, Key, Value};
 
@@ -105,8 +105,7 @@ where
             }
             unsettled.pop_front();
         }
-        cooperate().await;
-        failure.map_or(Ok(responses), Err)
+        cooperate_after(failure.map_or(Ok(responses), Err)).await
     }
 
     /// Keeps a value that was stored as a copy, and says whether the local table is now right.

@@ -33,7 +33,7 @@ impl<K: Key, V: Value> Table<K, V> {
         for (number, item) in self.engine.map.iter().enumerate() {
             let (meta, rank) = (&item.meta, (Reverse(item.meta.hits()), number));
             if (best.len() < n || best.last_key_value().is_some_and(|(last, _)| rank < *last))
-                && meta.is_live(clock.sharpen(clock.glance(), meta.deadline()))
+                && meta.is_live(clock.now_against(meta.deadline()))
             {
                 best.insert(rank, (item.key().clone(), meta.describe(item.value.clone(), clock)));
             }

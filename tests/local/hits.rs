@@ -59,7 +59,7 @@ async fn an_entry_that_stays_in_use_outlives_many_turns_of_the_policy() {
 async fn times_are_exact_for_any_life_at_any_age_of_the_table() {
     let (table, year) = (Table::new(), 365 * 24 * HOUR);
     let odd = std::time::Duration::from_micros(1_234_567);
-    for wait in [ms(0), 2 * year, 50 * 24 * HOUR, 10 * year] {
+    for wait in [ms(0), 2 * year, 50 * 24 * HOUR, 10 * year, 500 * year] {
         advance(wait).await;
         for ttl in [secs(10) + odd, HOUR, 24 * HOUR + odd, 30 * 24 * HOUR, 3 * year] {
             let written = Instant::now();
@@ -72,6 +72,43 @@ async fn times_are_exact_for_any_life_at_any_age_of_the_table() {
             assert_eq!(table.ttl(&0), Some(Ttl::In(ttl - secs(5))));
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_age_of_a_table_makes_a_hit_panic() {
+    let table = Table::new();
+    for years in [500].into_iter().chain([5; 12]) {
+        table.set(0, 0).await;
+        advance(years * 365 * 24 * HOUR).await;
+        table.get(&0).await;
+    }
+    assert!(table.stats().hits >= 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_starts_on_time_and_may_bring_an_idle_limit() {
+    for tracks in [true, false] {
+        let age = secs(30) + ms(1) / 2;
+        let builder = Table::builder().expiry(Expiry::idle(secs(10))).refresh_after(age);
+        let table = builder.track_access(tracks).loader_fn(|_: u8| async { Ok(Some(2)) }).build();
+        table.set_with(0, 1, HOUR).await;
+        advance(age).await;
+        assert_eq!(table.get(&0).await.unwrap(), Some(1));
+        sleep(secs(9)).await;
+        assert_eq!(table.peek(&0).map(|entry| entry.value), Some(2));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_of_writes_does_not_outrun_the_expirer() {
+    let table = Table::new();
+    for key in 0..100_000 {
+        table.set_with(key, (), ms(2)).await;
+        if key % 100 == 0 {
+            advance(ms(1)).now_or_never();
+        }
+    }
+    assert!(table.len() < 20_000, "{}", table.len());
 }
 
 /// How many calls are made before a task that is ready gets its turn.
@@ -94,6 +131,7 @@ async fn a_loop_of_calls_yields_and_one_of_slow_inits_yields_sooner() {
     table.set(0, 0).await;
     assert!(calls_before_a_yield(async |_| _ = table.get(&0).await).await < 2_100);
     assert!(calls_before_a_yield(async |n| _ = table.set(0, n).await).await < 2_100);
+    assert!(calls_before_a_yield(async |_| _ = table.update(&0, |n| *n).await).await < 150);
     let ready = async |_| _ = table.get_or_init(&0, async || 0).await;
     assert!(calls_before_a_yield(ready).await < 2_100);
 

@@ -173,7 +173,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         let until = clock::after(slot.meta.deadline().min(self.now), engine.loading.stale_if_error);
         let mut stale = None;
         contain(&engine.name, || {
-            stale.insert(Box::new((key.clone(), slot.clone()))).1.meta = slot.meta.stale();
+            stale = Some(Box::new((key.clone(), Slot::new(hash, slot.value(), slot.meta.stale()))));
             self.edit_state(hash, key, |_, state| {
                 let seat = std::mem::replace(&mut slot.seat, Seat::NONE);
                 let seat =

@@ -9,6 +9,7 @@ use crate::engine::shard::{Pair, Side, first_deadline, rehash};
 use crate::eviction::Seat;
 use crate::expiry::Timers;
 use crate::hash::KeyHash;
+use crate::pace::charge_next_call;
 use crate::{Key, Value};
 
 /// Where entries leave early, most timers would be filed only to be compacted away. So a shard
@@ -31,6 +32,8 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         let must_file = self.entries.len() > SMALL_SHARD || shard.due.load(Relaxed) <= now;
         if deadline < shard.unfiled_from.load(Relaxed) || must_file {
             self.side().timers.file(hash, deadline, now);
+            // Or a loop of writes would file more in its turn than the expirer handles in one.
+            charge_next_call();
         }
     }
 

@@ -6,18 +6,20 @@ const LANE: u64 = MIN_LANE_ENTRIES;
 
 fn admit_all(budget: &Budget, keys: Range<u64>) {
     for key in keys {
-        let mut victims = Verdicts::new();
-        budget.admit(KeyHash::fold(key), 1, false, &mut victims).unwrap();
-        victims.iter().for_each(|victim| _ = budget.release(victim.seat));
+        let mut verdicts = Verdicts::new();
+        budget.admit(KeyHash::fold(key), 1, false, &mut verdicts).unwrap();
+        release_victims(budget, verdicts);
     }
 }
 
 fn resize(budget: &Budget, max: u64) {
     budget.set_max(max);
-    (0..)
-        .map_while(|turn| budget.shed(turn))
-        .flatten()
-        .for_each(|victim| _ = budget.release(victim.seat));
+    release_victims(budget, (0..).map_while(|turn| budget.shed(turn)).flatten());
+}
+
+fn release_victims(budget: &Budget, verdicts: impl IntoIterator<Item = Verdict>) {
+    let victims = verdicts.into_iter().filter(|verdict| verdict.is_victim);
+    victims.for_each(|victim| _ = budget.release(victim.seat));
 }
 
 fn full(lanes: u64, weighted: bool) -> Budget {
@@ -68,9 +70,9 @@ fn a_weighted_budget_opens_lanes_as_its_entries_grow_in_number() {
 fn a_write_during_a_resize_frees_its_own_weight_and_leaves_the_rest() {
     let budget = full(1, true);
     budget.set_max(10);
-    let mut victims = Verdicts::new();
-    budget.admit(KeyHash::fold(LANE), 3, false, &mut victims).unwrap();
-    assert_eq!((victims.len(), budget.total()), (3, LANE));
+    let mut verdicts = Verdicts::new();
+    budget.admit(KeyHash::fold(LANE), 3, false, &mut verdicts).unwrap();
+    assert_eq!((verdicts.len(), budget.total()), (3, LANE));
 }
 
 #[test]

@@ -146,8 +146,8 @@ impl Clone for Packing {
 
 #[inline(always)]
 fn surely_live_above(glance: Glance) -> u64 {
-    match glance.0 < (REACH - GLANCE_MARGIN) / MILLISECOND {
-        true => DATED + ((glance.0 * MILLISECOND + GLANCE_MARGIN) << DEADLINE_SHIFT),
+    match glance.millis < (REACH - GLANCE_MARGIN) / MILLISECOND {
+        true => DATED + ((glance.millis * MILLISECOND + GLANCE_MARGIN) << DEADLINE_SHIFT),
         false => u64::MAX,
     }
 }

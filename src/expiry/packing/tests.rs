@@ -32,8 +32,9 @@ fn is_packed(packing: &Packing) -> bool {
 #[test]
 fn any_times_read_back_exactly_and_only_a_live_entry_looks_so_at_a_glance() {
     let (mut rng, mut packed, mut sure) = (Rng::with_seed(1), 0, 0);
-    for _ in 0..200_000 {
-        let [created, accessed, now] = [(); 3].map(|()| Glance::at(any_moment(&mut rng)).tick());
+    for _ in 0..300_000 {
+        let [created, accessed, now] =
+            [(); 3].map(|()| any_moment(&mut rng) / MILLISECOND * MILLISECOND);
         let deadline = match rng.u8(..4) {
             0 => any_moment(&mut rng),
             _ => clock::after(created, any_span(&mut rng)),
