@@ -24,7 +24,8 @@ pub struct Entry<V> {
     pub created: Instant,
     /// When it was last read, touched or updated, to 10 ms.
     pub accessed: Instant,
-    /// Reads and touches: exact up to 1,024, and an unbiased estimate above.
+    /// Reads and touches: exact up to 1,024, and an unbiased estimate above. This and `accessed`
+    /// depend on [`track_access`](crate::Builder::track_access).
     pub hits: u64,
     /// Its idle limit.
     pub idle: Option<Duration>,

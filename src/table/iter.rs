@@ -14,7 +14,8 @@ impl<K: Key, V: Value> Table<K, V> {
         Iter { table: self.clone(), shards: self.engine.shard_numbers(), keys: Vec::new() }
     }
 
-    /// The `n` live entries with the most hits, most first.
+    /// The `n` live entries with the most hits, most first. It needs
+    /// [`track_access`](crate::Builder::track_access), which is on by default.
     ///
     /// ```
     /// # tokio_test::block_on(async {
