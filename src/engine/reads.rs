@@ -10,7 +10,7 @@ use dashmap::RwLockReadGuard;
 
 use super::shard::{Entries, is_key};
 use super::{Engine, Slot};
-use crate::clock::{NEVER, Tick};
+use crate::clock::{Glance, NEVER, Tick};
 use crate::expiry::Flag;
 use crate::hash::Query;
 use crate::stats::Counter;
@@ -48,15 +48,18 @@ impl<K: Key, V: Value> Engine<K, V> {
         let entries = self.read_shard(self.shard_of(hash));
         if let Some((_, slot)) = entries.get(hash.wide(), is_key(hash, key)) {
             let (slot, glance) = (slot.get(), self.clock.glance());
-            if let Some(access) = slot.meta.if_surely_live(glance) {
-                let serial = self.counters.add(Counter::Hits, 1);
-                if self.tracks_access {
-                    access.hit(glance, Some(serial));
+            let now = match slot.meta.if_surely_live(glance) {
+                Some(access) => {
+                    let serial = self.counters.add(Counter::Hits, 1);
+                    if self.tracks_access {
+                        access.hit(glance, Some(serial));
+                    }
+                    Some(glance.tick)
                 }
+                None => self.hit_if_live(slot, glance),
+            };
+            if let Some(now) = now {
                 self.report_use(slot);
-                return Some(read(slot, glance.tick));
-            }
-            if let Some(now) = self.hit_if_live(slot, glance.tick) {
                 return Some(read(slot, now));
             }
             drop(entries);
@@ -68,15 +71,9 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     /// For idle limits and near deadlines. It gives the time of the hit.
     #[inline(never)]
-    fn hit_if_live(&self, slot: &Slot<V>, glanced: Tick) -> Option<Tick> {
-        let now = self.clock.sharpen(glanced, slot.meta.deadline());
-        if !slot.meta.is_live(now) {
-            return None;
-        }
-        let serial = self.counters.add(Counter::Hits, 1);
-        slot.meta.hit(now, self.tracks_access.then_some(serial));
-        self.report_use(slot);
-        Some(now)
+    fn hit_if_live(&self, slot: &Slot<V>, glance: Glance) -> Option<Tick> {
+        let count = || Some(self.counters.add(Counter::Hits, 1)).filter(|_| self.tracks_access);
+        slot.meta.hit_if_live(glance, &self.clock, count)
     }
 
     /// Tells the eviction policy of a hit, unless its count is full.

@@ -40,6 +40,22 @@ impl Limits {
     }
 }
 
+impl Times {
+    #[inline(always)]
+    fn end(self, access: Access<'_>) -> Tick {
+        if self.idle == NEVER {
+            self.deadline
+        } else {
+            self.deadline.min(access.time() + self.idle)
+        }
+    }
+
+    #[inline(always)]
+    fn is_live(self, access: Access<'_>, now: Tick) -> bool {
+        now < self.deadline && (self.idle == NEVER || access.is_within(self.idle, now))
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Metadata(Packing);
 
@@ -86,15 +102,13 @@ impl Metadata {
     /// When it expires, if it is not accessed again.
     #[inline(always)]
     pub(crate) fn deadline(&self) -> Tick {
-        let Times { deadline, idle, .. } = self.0.times();
-        if idle == NEVER { deadline } else { deadline.min(self.0.access().time() + idle) }
+        self.0.times().end(self.0.access())
     }
 
     /// Once this has said no to one thread, it says no to all.
     #[inline(always)]
     pub(crate) fn is_live(&self, now: Tick) -> bool {
-        let Times { deadline, idle, .. } = self.0.times();
-        now < deadline && (idle == NEVER || self.0.access().is_within(idle, now))
+        self.0.times().is_live(self.0.access(), now)
     }
 
     /// Where to record a hit, if one comparison with a glance at the clock shows it to be live.
@@ -103,13 +117,22 @@ impl Metadata {
         self.0.if_surely_live(glance)
     }
 
-    /// Records an access to a live entry. `serial` counts the reader's hits, and is `None` where
-    /// access is not tracked.
-    #[inline]
-    pub(crate) fn hit(&self, now: Tick, serial: Option<u64>) {
-        if serial.is_some() || self.0.times().idle != NEVER {
-            self.0.access().hit(Glance::at(now), serial);
+    /// Records an access if the entry is live, and gives its time. `count` gives the number of the
+    /// reader's hits, or `None` where access is not tracked.
+    #[inline(always)]
+    pub(crate) fn hit_if_live(
+        &self,
+        glance: Glance,
+        clock: &Clock,
+        count: impl FnOnce() -> Option<u64>,
+    ) -> Option<Tick> {
+        let (times, access) = (self.0.times(), self.0.access());
+        let now = clock.sharpen(glance, times.end(access));
+        let serial = times.is_live(access, now.tick).then(count)?;
+        if serial.is_some() || times.idle != NEVER {
+            access.hit(now, serial);
         }
+        Some(now.tick)
     }
 
     pub(crate) fn hits(&self) -> u64 {
@@ -160,16 +183,20 @@ mod tests {
             .map(|ttl| Metadata::new(EPOCH, Limits::new(ttl, NEVER, SECOND)))
     }
 
+    fn hit(meta: &Metadata, now: Tick, serial: u64) {
+        meta.0.access().hit(Glance::at(now), Some(serial));
+    }
+
     #[test]
     fn a_slower_reader_neither_revives_an_entry_nor_moves_its_access_back() {
         for meta in idle_for_a_second() {
             let end = EPOCH + SECOND * 3 / 2;
-            meta.hit(EPOCH + SECOND / 2, Some(0));
-            meta.hit(EPOCH + SECOND / 4, Some(1));
-            meta.hit(EPOCH - SECOND, Some(2));
+            hit(&meta, EPOCH + SECOND / 2, 0);
+            hit(&meta, EPOCH + SECOND / 4, 1);
+            hit(&meta, EPOCH - SECOND, 2);
             assert_eq!(meta.deadline(), end);
             assert!(meta.is_live(end - 1) && !meta.is_live(end));
-            meta.hit(EPOCH + SECOND, Some(3));
+            hit(&meta, EPOCH + SECOND, 3);
             assert!(!meta.is_live(EPOCH + SECOND) && meta.deadline() == end);
         }
     }
@@ -179,12 +206,12 @@ mod tests {
         for meta in idle_for_a_second() {
             let writes = (0..100_000).filter(|serial| {
                 let before = meta.hits();
-                meta.hit(EPOCH, Some(*serial));
+                hit(&meta, EPOCH, *serial);
                 meta.hits() != before
             });
             assert!(writes.count() < 8_000 && meta.hits().abs_diff(100_000) < 1_000);
             for (serial, now) in (1..100).map(|serial| (serial, EPOCH + serial * MILLISECOND)) {
-                meta.hit(now, Some(serial));
+                hit(&meta, now, serial);
                 assert_eq!(meta.deadline(), now + SECOND);
             }
         }

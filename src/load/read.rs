@@ -31,7 +31,7 @@ impl<'a, K: Key, V: Value, S: Source> Reader<'a, K, V, S> {
     }
 
     /// Gives the live entry, and whether to try to refresh it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hit<R>(
         &self,
         key: impl Query<K>,
@@ -93,6 +93,7 @@ impl<'a, K: Key, V: Value, S: Source> Reader<'a, K, V, S> {
 impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
     /// `view` copies what the caller wants of the entry.
     #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+    #[inline]
     pub(crate) fn read<Q, R>(
         mut self,
         key: &Q,
