@@ -15,7 +15,7 @@ pub trait Key: Hash + Eq + Clone + Send + Sync + 'static {}
 
 impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key for K {}
 
-/// What a value must be. Every type that meets the bounds has it; [`Key`] has an example.
+/// What a value must be. Every type that meets the bounds has it.
 ///
 /// A read clones the value, so put a large one in an `Arc`.
 pub trait Value: Clone + Send + Sync + 'static {}

@@ -63,7 +63,11 @@ fn without_our_paths(type_name: &str) -> String {
 }
 
 impl Cache {
-    /// An empty set. [`Cache`] has an example.
+    /// An empty set.
+    ///
+    /// ```
+    /// assert!(ebbcache::Cache::new().tables().is_empty());
+    /// ```
     pub fn new() -> Self {
         Self::default()
     }
@@ -81,10 +85,18 @@ impl Cache {
         &GLOBAL
     }
 
-    /// Finds a table, or makes one with defaults. For a loading or shared table's name it gives
-    /// the local table. [`Cache`] has an example.
+    /// Finds a table, or makes one with defaults. For a loading or shared table's name it gives the
+    /// local table.
     ///
     /// It fails with `TypeMismatch` if the name has other key or value types.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let cache = ebbcache::Cache::new();
+    /// cache.table("tides")?.set("dover", 4).await;
+    /// assert_eq!(cache.table::<&str, i32>("tides")?.get("dover").await, Some(4));
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
     pub fn table<K: Key, V: Value>(&self, name: &str) -> Result<Table<K, V>, Error> {
         let build =
             || Named { handle: None, ..Named::of(Table::<K, V>::builder().name(name).build()) };
@@ -148,20 +160,42 @@ impl Cache {
         }
     }
 
-    /// Finds a table, and never makes one. It fails as [`table`](Self::table) does. [`Cache`]
-    /// has an example.
+    /// Finds a table, and never makes one. It fails as [`table`](Self::table) does.
+    ///
+    /// ```
+    /// let cache = ebbcache::Cache::new();
+    /// assert!(cache.find::<u32, u32>("tides")?.is_none());
+    /// cache.table::<u32, u32>("tides")?;
+    /// assert!(cache.find::<u32, u32>("tides")?.is_some());
+    /// # Ok::<(), ebbcache::Error>(())
+    /// ```
     pub fn find<K: Key, V: Value>(&self, name: &str) -> Result<Option<Table<K, V>>, Error> {
         self.named(name).map(|named| named.local(name)).transpose()
     }
 
     /// Frees the name, and says whether it was taken. Handles that are out keep working.
-    /// [`Cache`] has an example.
+    ///
+    /// ```
+    /// let cache = ebbcache::Cache::new();
+    /// cache.table::<u32, u32>("tides")?;
+    /// assert!(cache.drop_table("tides") && !cache.drop_table("tides"));
+    /// # Ok::<(), ebbcache::Error>(())
+    /// ```
     pub fn drop_table(&self, name: &str) -> bool {
         let dropped = self.tables.write().unwrap_or_else(PoisonError::into_inner).remove(name);
         dropped.is_some()
     }
 
-    /// Every table, by name. [`Cache`] has an example.
+    /// Every table, by name.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let cache = ebbcache::Cache::new();
+    /// cache.table("tides")?.set("dover", 4).await;
+    /// let info = &cache.tables()[0];
+    /// assert_eq!((info.name.as_str(), info.len), ("tides", 1));
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
     pub fn tables(&self) -> Vec<TableInfo> {
         let tables = self.tables.read().unwrap_or_else(PoisonError::into_inner);
         tables.iter().map(|(name, named)| named.local.info(name)).collect()

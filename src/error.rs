@@ -69,12 +69,30 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// What went wrong. [`ErrorKind`] has an example.
+    /// What went wrong.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::<u8, u32>::new();
+    /// let error = table.get_or_load(&1, || async { Err("down".into()) }).await.unwrap_err();
+    /// assert_eq!(error.kind(), ebbcache::ErrorKind::Loader);
+    /// # });
+    /// ```
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// The loader's own error, if it is an `E`. [`Error`] has an example.
+    /// The loader's own error, if it is an `E`.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// use std::io;
+    /// let table = ebbcache::Table::<u8, u32>::new();
+    /// let load = || async { Err(io::Error::from(io::ErrorKind::TimedOut).into()) };
+    /// let error = table.get_or_load(&1, load).await.unwrap_err();
+    /// assert_eq!(error.downcast_ref::<io::Error>().unwrap().kind(), io::ErrorKind::TimedOut);
+    /// # });
+    /// ```
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         self.0.cause.as_ref()?.downcast_ref()
     }

@@ -51,7 +51,18 @@ pub struct Stats {
 }
 
 impl Stats {
-    /// The share of reads that hit, or `None` before the first. [`Stats`] has an example.
+    /// The share of reads that hit, or `None` before the first.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::new();
+    /// assert_eq!(table.stats().hit_ratio(), None);
+    /// table.set("tide", 4).await;
+    /// table.get("tide").await;
+    /// table.get("wind").await;
+    /// assert_eq!(table.stats().hit_ratio(), Some(0.5));
+    /// # });
+    /// ```
     pub fn hit_ratio(&self) -> Option<f64> {
         let reads = self.hits as f64 + self.misses as f64;
         (reads > 0.0).then(|| self.hits as f64 / reads)
@@ -163,7 +174,7 @@ impl Counters {
     }
 }
 
-/// A named table's size and counters. [`Cache`](crate::Cache) has an example.
+/// A named table's size and counters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TableInfo {

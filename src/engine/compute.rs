@@ -10,7 +10,16 @@ use crate::expiry::Metadata;
 use crate::tags::Watch;
 use crate::{Expiry, Key, Value};
 
-/// What [`compute`](crate::Table::compute), which has an example, is to do with its key.
+/// What [`compute`](crate::Table::compute) is to do with its key.
+///
+/// ```
+/// # tokio_test::block_on(async {
+/// use ebbcache::{Change, Table};
+/// let table = Table::<&str, u32>::new();
+/// let stored = table.compute("tide", |_| async { Ok::<_, ()>(Change::Set(4)) }).await;
+/// assert_eq!(stored, Ok(Some(4)));
+/// # });
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Change<V> {

@@ -72,12 +72,30 @@ pub enum Event<K, V> {
 }
 
 impl<K, V> Event<K, V> {
-    /// The key, for all but `Lagged`. [`Event`] has an example.
+    /// The key, for all but `Lagged`.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::new();
+    /// let mut events = table.subscribe();
+    /// table.set("tide", 4).await;
+    /// assert_eq!(events.recv().await.unwrap().key(), Some(&"tide"));
+    /// # });
+    /// ```
     pub fn key(&self) -> Option<&K> {
         self.parts().map(|(key, _)| key)
     }
 
-    /// The value that arrived or left, for all but `Lagged`. [`Event`] has an example.
+    /// The value that arrived or left, for all but `Lagged`.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::new();
+    /// let mut events = table.subscribe();
+    /// table.set("tide", 4).await;
+    /// assert_eq!(events.recv().await.unwrap().value(), Some(&4));
+    /// # });
+    /// ```
     pub fn value(&self) -> Option<&V> {
         self.parts().map(|(_, entry)| &entry.value)
     }

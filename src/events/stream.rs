@@ -41,12 +41,32 @@ impl<K: Key, V: Value> Events<K, V> {
 
     /// The next event, or `None` once the table is gone and all its events are read.
     ///
-    /// Cancelling it loses no event. [`Events`] has an example.
+    /// Cancelling it loses no event.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::new();
+    /// let mut events = table.subscribe();
+    /// table.set("tide", 4).await;
+    /// drop(table);
+    /// assert_eq!(events.recv().await.unwrap().name(), "added");
+    /// assert!(events.recv().await.is_none());
+    /// # });
+    /// ```
     pub async fn recv(&mut self) -> Option<Event<K, V>> {
         self.next().await
     }
 
-    /// The next event, if one is waiting. [`Events`] has an example.
+    /// The next event, if one is waiting.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::new();
+    /// let mut events = table.subscribe();
+    /// table.set("tide", 4).await;
+    /// assert!(events.try_recv().is_some() && events.try_recv().is_none());
+    /// # });
+    /// ```
     pub fn try_recv(&mut self) -> Option<Event<K, V>> {
         self.stream.next().now_or_never().flatten()
     }

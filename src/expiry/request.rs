@@ -50,16 +50,48 @@ impl Expiry {
     pub const DEFAULT: Self = Self { fixed: Fixed::TablesChoice, idle: None };
 
     /// Expires `d` after this write.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// use ebbcache::{Expiry, Table, Ttl};
+    /// let minute = std::time::Duration::from_secs(60);
+    /// let table = Table::new();
+    /// table.set_with("tide", 4, Expiry::ttl(minute)).await;
+    /// assert_eq!(table.ttl("tide"), Some(Ttl::In(minute)));
+    /// # }
+    /// ```
     pub const fn ttl(d: Duration) -> Self {
         Self { fixed: Fixed::After(d), idle: None }
     }
 
     /// Expires `d` after the last access.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// use ebbcache::{Expiry, Table, Ttl};
+    /// let minute = std::time::Duration::from_secs(60);
+    /// let table = Table::new();
+    /// table.set_with("tide", 4, Expiry::idle(2 * minute)).await;
+    /// tokio::time::sleep(minute).await;
+    /// table.get("tide").await;
+    /// assert_eq!(table.ttl("tide"), Some(Ttl::In(2 * minute)));
+    /// # }
+    /// ```
     pub const fn idle(d: Duration) -> Self {
         Self::NEVER.and_idle(d)
     }
 
     /// Expires at `deadline`.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// use ebbcache::{Expiry, Table, Ttl};
+    /// let minute = std::time::Duration::from_secs(60);
+    /// let table = Table::new();
+    /// table.set_with("tide", 4, Expiry::at(tokio::time::Instant::now() + minute)).await;
+    /// assert_eq!(table.ttl("tide"), Some(Ttl::In(minute)));
+    /// # }
+    /// ```
     pub fn at(deadline: Instant) -> Self {
         Self { fixed: Fixed::At(deadline), idle: None }
     }
@@ -83,6 +115,16 @@ impl Expiry {
     }
 
     /// Also expires `d` after the last access, if that comes first.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// use ebbcache::{Expiry, Table, Ttl};
+    /// let minute = std::time::Duration::from_secs(60);
+    /// let table = Table::new();
+    /// table.set_with("login", 7, Expiry::ttl(720 * minute).and_idle(30 * minute)).await;
+    /// assert_eq!(table.ttl("login"), Some(Ttl::In(30 * minute)));
+    /// # }
+    /// ```
     #[must_use]
     pub const fn and_idle(self, d: Duration) -> Self {
         Self { fixed: self.fixed, idle: Some(d) }

@@ -22,10 +22,10 @@ where
     /// ```
     /// # tokio_test::block_on(async {
     /// use ebbcache::{Store, Table};
-    /// let builder = Table::builder().name("tides").local_ttl(std::time::Duration::ZERO);
+    /// let builder = Table::<String, u32>::builder().name("tides").max_entries(10_000);
     /// let table = builder.build_shared(&Store::memory()).await?;
-    /// table.set(1, 4).await?;
-    /// assert_eq!((table.get(&1).await?, table.local().len()), (Some(4), 0));
+    /// table.set("dover".into(), 4).await?;
+    /// assert_eq!(table.get("dover").await?, Some(4));
     /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
     /// ```
     pub async fn build_shared(self, store: &Store) -> Result<SharedTable<K, V>, Error> {

@@ -30,7 +30,6 @@ where
     /// let table = builder.build_shared(&ebbcache::Store::memory()).await?;
     /// table.set_many([(1, 4), (2, 5), (1, 6)]).await?;
     /// assert_eq!(table.get(&1).await?, Some(6));
-    /// assert_eq!(table.delete_many([1, 2, 3]).await?, 2);
     /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
     /// ```
     pub async fn set_many(&self, entries: impl IntoIterator<Item = (K, V)>) -> Result<(), Error> {
@@ -42,8 +41,17 @@ where
 
     /// Removes many keys in few round trips, and says how many were live.
     ///
-    /// It is atomic for each key, not as a whole. If it fails or is cancelled, the node deletes
-    /// the rest when it can. [`set_many`](Self::set_many) has an example.
+    /// It is atomic for each key, not as a whole. If it fails or is cancelled, the node deletes the
+    /// rest when it can.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let builder = ebbcache::Table::<u32, u32>::builder().name("tides");
+    /// let table = builder.build_shared(&ebbcache::Store::memory()).await?;
+    /// table.set_many([(1, 4), (2, 5)]).await?;
+    /// assert_eq!(table.delete_many([1, 2, 3]).await?, 2);
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
     pub async fn delete_many(&self, keys: impl IntoIterator<Item = K>) -> Result<u64, Error> {
         let keys = keys.into_iter().map(|key| (key, ())).collect();
         self.apply_in_groups(keys, |key, ()| self.change(key, Action::Delete(Reach::Any)), |_| true)
@@ -51,7 +59,18 @@ where
     }
 
     /// Deletes every entry of this table, on every node. It is not atomic. If it fails or is
-    /// cancelled, the node clears the table when it can. [`expire`](Self::expire) has an example.
+    /// cancelled, the node clears the table when it can.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let store = ebbcache::Store::memory();
+    /// let node = || ebbcache::Table::<u32, u32>::builder().name("tides").build_shared(&store);
+    /// let (here, there) = (node().await?, node().await?);
+    /// here.set(1, 4).await?;
+    /// there.clear().await?;
+    /// assert_eq!(here.get(&1).await?, None);
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
     pub async fn clear(&self) -> Result<(), Error> {
         let node = &*self.node;
         let unsettled = guard((), |()| {

@@ -51,9 +51,13 @@ where
     ///
     /// ```
     /// # tokio_test::block_on(async {
-    /// let builder = ebbcache::Table::<u32, u32>::builder().name("tides");
-    /// let table = builder.build_shared(&ebbcache::Store::memory()).await?;
-    /// assert!(table.expirations().unwrap_err().to_string().contains("report_expirations"));
+    /// use std::time::Duration;
+    /// let builder = ebbcache::Table::<u32, u32>::builder().name("logins");
+    /// let builder = builder.report_expirations(Duration::from_secs(3_600));
+    /// let logins = builder.build_shared(&ebbcache::Store::memory()).await?;
+    /// logins.set_with(1, 7, Duration::from_millis(10)).await?;
+    /// let mut ended = logins.expirations()?;
+    /// assert_eq!(ended.recv().await, Some((1, 7)));
     /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
     /// ```
     pub fn expirations(&self) -> Result<Expirations<K, V>, Error> {
@@ -71,7 +75,19 @@ where
 
 impl<K, V> Expirations<K, V> {
     /// The next expired key and its last value, or `None` once the store is closed. It waits
-    /// through an outage, and cancelling it loses nothing. [`Expirations`] has an example.
+    /// through an outage, and cancelling it loses nothing.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// use std::time::Duration;
+    /// let builder = ebbcache::Table::<u32, u32>::builder().name("logins");
+    /// let builder = builder.report_expirations(Duration::from_secs(3_600));
+    /// let logins = builder.build_shared(&ebbcache::Store::memory()).await?;
+    /// logins.set_with(1, 7, Duration::from_millis(10)).await?;
+    /// let mut ended = logins.expirations()?;
+    /// assert_eq!(ended.recv().await, Some((1, 7)));
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
     pub async fn recv(&mut self) -> Option<(K, V)> {
         self.next().await
     }

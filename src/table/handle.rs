@@ -59,7 +59,14 @@ impl<K, V> Table<K, V> {
         &self.engine.name
     }
 
-    /// A handle that does not keep the table alive. [`WeakTable`] has an example.
+    /// A handle that does not keep the table alive.
+    ///
+    /// ```
+    /// let table = ebbcache::Table::<u32, u32>::new();
+    /// let weak = table.downgrade();
+    /// drop(table);
+    /// assert!(weak.upgrade().is_none());
+    /// ```
     pub fn downgrade(&self) -> WeakTable<K, V> {
         WeakTable { engine: Arc::downgrade(&self.engine) }
     }
@@ -108,7 +115,13 @@ pub struct WeakTable<K, V> {
 }
 
 impl<K, V> WeakTable<K, V> {
-    /// The table, if it is still alive. [`WeakTable`] has an example.
+    /// The table, if it is still alive.
+    ///
+    /// ```
+    /// let table = ebbcache::Table::<u32, u32>::new();
+    /// let weak = table.downgrade();
+    /// assert!(weak.upgrade().is_some());
+    /// ```
     pub fn upgrade(&self) -> Option<Table<K, V>> {
         self.engine.upgrade().map(|engine| Table { engine })
     }

@@ -78,7 +78,7 @@ impl<K: Key, V: Value> SyncTable<'_, K, V> {
     /// ```
     /// let numbers = ebbcache::Table::<String, u8>::new();
     /// assert_eq!(numbers.sync().get_or_init("four", || 4), 4);
-    /// assert!(numbers.sync().get_or_try_init("five", || "five".parse()).is_err());
+    /// assert_eq!(numbers.sync().get_or_init("four", || 0), 4);
     /// ```
     #[inline]
     pub fn get_or_init<Q>(&self, key: &Q, init: impl FnOnce() -> V) -> V
@@ -89,8 +89,13 @@ impl<K: Key, V: Value> SyncTable<'_, K, V> {
         sure(self.get_or_try_init(key, || Ok(init())))
     }
 
-    /// A [`get_or_init`](Self::get_or_init), which has an example, that may fail: see
-    /// [`Table::get_or_try_init`].
+    /// A [`get_or_init`](Self::get_or_init) that may fail: see [`Table::get_or_try_init`].
+    ///
+    /// ```
+    /// let numbers = ebbcache::Table::<String, u8>::new();
+    /// assert_eq!(numbers.sync().get_or_try_init("4", || "4".parse()), Ok(4));
+    /// assert!(numbers.sync().get_or_try_init("five", || "five".parse()).is_err());
+    /// ```
     #[inline]
     pub fn get_or_try_init<Q, E>(
         &self,

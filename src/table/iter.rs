@@ -9,7 +9,16 @@ use super::Table;
 use crate::{Entry, Key, Value};
 
 impl<K: Key, V: Value> Table<K, V> {
-    /// Every live entry, in no order. [`Iter`] has an example.
+    /// Every live entry, in no order.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::new();
+    /// table.set("tide", 4).await;
+    /// let pairs = Vec::from_iter(table.iter().map(|(key, entry)| (key, entry.value)));
+    /// assert_eq!(pairs, [("tide", 4)]);
+    /// # });
+    /// ```
     pub fn iter(&self) -> Iter<K, V> {
         Iter { table: self.clone(), shards: self.engine.shard_numbers(), keys: Vec::new() }
     }

@@ -48,8 +48,17 @@ impl<K: Key, V: Value> LoadingTable<K, V> {
         Reader::new(&self.engine, &self.loader)
     }
 
-    /// The key's value, loaded if it is not live, or `None` if the loader finds none.
-    /// [`LoadingTable`] has an example, and says what cancelling does.
+    /// The key's value, loaded if it is not live, or `None` if the loader finds none. Cancelling it
+    /// does not stop a load that has started.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let builder = ebbcache::Table::builder();
+    /// let squares = builder.loader_fn(|n: u32| async move { Ok(Some(n * n)) }).build();
+    /// assert_eq!((squares.get(&3).await?, squares.get(&3).await?), (Some(9), Some(9)));
+    /// assert_eq!(squares.stats().loads, 1);
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
     #[inline]
     pub async fn get<Q>(&self, key: &Q) -> Result<Option<V>, Error>
     where
@@ -60,7 +69,16 @@ impl<K: Key, V: Value> LoadingTable<K, V> {
     }
 
     /// A [`get`](Self::get) that gives the whole entry, and so shows whether it is stale.
-    /// [`LoadingTable`] has an example, and says what cancelling does.
+    /// Cancelling it does not stop a load that has started.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let builder = ebbcache::Table::builder();
+    /// let squares = builder.loader_fn(|n: u32| async move { Ok(Some(n * n)) }).build();
+    /// let entry = squares.get_entry(&3).await?.unwrap();
+    /// assert_eq!((entry.value, entry.stale), (9, false));
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
     pub async fn get_entry<Q>(&self, key: &Q) -> Result<Option<Entry<V>>, Error>
     where
         K: Borrow<Q>,
@@ -72,8 +90,15 @@ impl<K: Key, V: Value> LoadingTable<K, V> {
     /// The values of the keys that exist. Those that are neither cached nor loading are loaded
     /// together. It fails if any key fails, and the rest stay cached.
     ///
-    /// [`BatchLoader`](crate::BatchLoader) has an example, and [`LoadingTable`] says what
-    /// cancelling does.
+    /// Cancelling it does not stop a load that has started.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let builder = ebbcache::Table::builder();
+    /// let squares = builder.loader_fn(|n: u32| async move { Ok(Some(n * n)) }).build();
+    /// assert_eq!(squares.get_many([2, 3]).await?, [(2, 4), (3, 9)].into());
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
     pub async fn get_many(
         &self,
         keys: impl IntoIterator<Item = K>,
@@ -82,7 +107,7 @@ impl<K: Key, V: Value> LoadingTable<K, V> {
     }
 
     /// A [`get`](Self::get) that uses `load` in place of the loader, for a load that needs this
-    /// call's arguments. [`LoadingTable`] says what cancelling does.
+    /// call's arguments. Cancelling it does not stop a load that has started.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -104,7 +129,16 @@ impl<K: Key, V: Value> LoadingTable<K, V> {
     /// Revokes any running load of the key and loads it now. The old value serves meanwhile, and
     /// stays if the load fails.
     ///
-    /// [`get_via`](Self::get_via) has an example, and [`LoadingTable`] says what cancelling does.
+    /// Cancelling it does not stop a load that has started.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let builder = ebbcache::Table::builder();
+    /// let squares = builder.loader_fn(|n: u32| async move { Ok(Some(n * n)) }).build();
+    /// squares.set(3, 0).await;
+    /// assert_eq!(squares.refresh(&3).await?, Some(9));
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
     pub async fn refresh<Q>(&self, key: &Q) -> Result<Option<V>, Error>
     where
         K: Borrow<Q>,
@@ -115,12 +149,28 @@ impl<K: Key, V: Value> LoadingTable<K, V> {
 }
 
 impl<K, V> LoadingTable<K, V> {
-    /// The table without its loader. [`LoadingTable`] has an example.
+    /// The table without its loader.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let builder = ebbcache::Table::builder();
+    /// let squares = builder.loader_fn(|n: u32| async move { Ok(Some(n * n)) }).build();
+    /// assert_eq!(squares.local().get(&3).await, None);
+    /// # });
+    /// ```
     pub fn local(&self) -> &Table<K, V> {
         &self.table
     }
 
-    /// A handle that does not keep the table alive. [`WeakLoadingTable`] has an example.
+    /// A handle that does not keep the table alive.
+    ///
+    /// ```
+    /// let builder = ebbcache::Table::builder();
+    /// let squares = builder.loader_fn(|n: u32| async move { Ok(Some(n * n)) }).build();
+    /// let weak = squares.downgrade();
+    /// drop(squares);
+    /// assert!(weak.upgrade().is_none());
+    /// ```
     pub fn downgrade(&self) -> WeakLoadingTable<K, V> {
         WeakLoadingTable { table: self.table.downgrade(), loader: Arc::downgrade(&self.loader) }
     }
@@ -167,7 +217,16 @@ pub struct WeakLoadingTable<K, V> {
 }
 
 impl<K, V> WeakLoadingTable<K, V> {
-    /// The table, if any handle to it is alive. [`WeakLoadingTable`] has an example.
+    /// The table, if any handle to it is alive.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let builder = ebbcache::Table::builder();
+    /// let squares = builder.loader_fn(|n: u32| async move { Ok(Some(n * n)) }).build();
+    /// let weak = squares.downgrade();
+    /// assert_eq!(weak.upgrade().unwrap().get(&3).await?, Some(9));
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
     pub fn upgrade(&self) -> Option<LoadingTable<K, V>> {
         Some(LoadingTable { table: self.table.upgrade()?, loader: self.loader.upgrade()? })
     }

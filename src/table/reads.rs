@@ -107,7 +107,16 @@ impl<K: Key, V: Value> Table<K, V> {
         self.sync().touch(key)
     }
 
-    /// The key's live entry, without counting an access. [`Entry`] has an example.
+    /// The key's live entry, without counting an access.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::new();
+    /// table.set("tide", 4).await;
+    /// let entry = table.peek("tide").unwrap();
+    /// assert_eq!((entry.value, entry.hits), (4, 0));
+    /// # });
+    /// ```
     pub fn peek<Q>(&self, key: &Q) -> Option<Entry<V>>
     where
         K: Borrow<Q>,
@@ -129,7 +138,16 @@ impl<K: Key, V: Value> Table<K, V> {
         self.engine.look(key, |_, _| ()).is_some()
     }
 
-    /// How long the key has left, or `None` if it is not live. [`Ttl`] has an example.
+    /// How long the key has left, or `None` if it is not live.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let minute = std::time::Duration::from_secs(60);
+    /// let table = ebbcache::Table::new();
+    /// table.set_with("tide", 4, minute).await;
+    /// assert_eq!(table.ttl("tide"), Some(ebbcache::Ttl::In(minute)));
+    /// # }
+    /// ```
     pub fn ttl<Q>(&self, key: &Q) -> Option<Ttl>
     where
         K: Borrow<Q>,
@@ -148,24 +166,46 @@ impl<K: Key, V: Value> Table<K, V> {
     /// # tokio_test::block_on(async {
     /// let table = ebbcache::Table::new();
     /// table.set("tide", 4).await;
-    /// assert_eq!((table.len(), table.is_empty(), table.weight()), (1, false, 1));
+    /// assert_eq!(table.len(), 1);
     /// # });
     /// ```
     pub fn len(&self) -> usize {
         self.engine.counters.len()
     }
 
-    /// Whether [`len`](Self::len), which has an example, is zero.
+    /// Whether [`len`](Self::len) is zero.
+    ///
+    /// ```
+    /// assert!(ebbcache::Table::<String, u32>::new().is_empty());
+    /// ```
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// The entries' total weight. With no weigher it is [`len`](Self::len), which has an example.
+    /// The entries' total weight. With no weigher it is [`len`](Self::len).
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let weigh = |_: &u32, text: &&str| text.len() as u64;
+    /// let pages = ebbcache::Table::builder().max_weight(1_000, weigh).build();
+    /// pages.set(1, "ebb and flow").await;
+    /// assert_eq!(pages.weight(), 12);
+    /// # });
+    /// ```
     pub fn weight(&self) -> u64 {
         self.engine.weight()
     }
 
-    /// Its counters. [`Stats`] has an example.
+    /// Its counters.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::new();
+    /// table.set("tide", 4).await;
+    /// table.get("tide").await;
+    /// assert_eq!((table.stats().hits, table.stats().misses), (1, 0));
+    /// # });
+    /// ```
     pub fn stats(&self) -> Stats {
         self.engine.counters.snapshot()
     }

@@ -8,8 +8,19 @@ use crate::{Event, Events, Key, Value};
 
 impl<K: Key, V: Value> Table<K, V> {
     /// Every event from now on. A subscriber that falls more than
-    /// [`event_buffer`](crate::Builder::event_buffer) behind gets [`Event::Lagged`] and carries
-    /// on; it never slows the table. [`Events`] has an example.
+    /// [`event_buffer`](crate::Builder::event_buffer) behind gets [`Event::Lagged`] and carries on;
+    /// it never slows the table.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::new();
+    /// let mut events = table.subscribe();
+    /// table.set("tide", 4).await;
+    /// table.delete("tide").await;
+    /// assert_eq!(events.recv().await.unwrap().name(), "added");
+    /// assert_eq!(events.recv().await.unwrap().name(), "deleted");
+    /// # });
+    /// ```
     pub fn subscribe(&self) -> Events<K, V> {
         self.engine.events.subscribe(|| self.engine.flush_events())
     }

@@ -17,30 +17,22 @@ use crate::{Entry, Equivalent, Expiry, Key, Value};
 /// and values may only look.
 ///
 /// ```
-/// use std::time::Duration;
 /// let table = ebbcache::Table::new();
-/// let tides = table.sync();
-/// tides.set("dover", 4);
-/// tides.set_with("calais", 5, Duration::from_secs(60));
-/// assert!(!tides.set_if_absent("calais", 6, Duration::MAX));
-/// assert_eq!(tides.update("dover", |n| n + 2), Some(6));
-/// assert_eq!(tides.upsert("ostend", Duration::MAX, |n| n.map_or(1, |n| n + 1)).value, 1);
-/// assert!(tides.touch("dover") && tides.expire("dover", Duration::from_secs(5)));
-/// assert_eq!((tides.get("dover"), tides.get_equivalent(&"calais")), (Some(6), Some(5)));
-/// assert_eq!((tides.delete_if("dover", |n| *n > 9), tides.delete("dover")), (None, Some(6)));
-///
-/// tides.retain(|_, height| *height > 1);
-/// tides.resize(100);
-/// assert_eq!(table.len(), 1);
-/// tides.clear();
-/// assert!(table.is_empty());
+/// std::thread::scope(|scope| _ = scope.spawn(|| table.sync().set("tide", 4)));
+/// assert_eq!(table.sync().get("tide"), Some(4));
 /// ```
 pub struct SyncTable<'a, K, V> {
     pub(super) engine: &'a Engine<K, V>,
 }
 
 impl<K, V> Table<K, V> {
-    /// Its calls for code that is not async. [`SyncTable`] has an example.
+    /// Its calls for code that is not async.
+    ///
+    /// ```
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set("tide", 4);
+    /// assert_eq!(table.sync().get("tide"), Some(4));
+    /// ```
     #[inline]
     pub fn sync(&self) -> SyncTable<'_, K, V> {
         SyncTable { engine: &self.engine }
@@ -49,6 +41,12 @@ impl<K, V> Table<K, V> {
 
 impl<K: Key, V: Value> SyncTable<'_, K, V> {
     /// The key's live value: see [`Table::get`].
+    ///
+    /// ```
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set("tide", 4);
+    /// assert_eq!(table.sync().get("tide"), Some(4));
+    /// ```
     #[inline]
     pub fn get<Q>(&self, key: &Q) -> Option<V>
     where
@@ -59,12 +57,33 @@ impl<K: Key, V: Value> SyncTable<'_, K, V> {
     }
 
     /// A `get` by anything that stands for a key: see [`Table::get_equivalent`].
+    ///
+    /// ```
+    /// #[derive(Hash)]
+    /// struct Berth<'a>(&'a str, u8);
+    ///
+    /// impl ebbcache::Equivalent<(String, u8)> for Berth<'_> {
+    ///     fn equivalent(&self, (port, number): &(String, u8)) -> bool {
+    ///         self.0 == port && self.1 == *number
+    ///     }
+    /// }
+    ///
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set(("dover".to_string(), 2), "ferry");
+    /// assert_eq!(table.sync().get_equivalent(&Berth("dover", 2)), Some("ferry"));
+    /// ```
     #[inline]
     pub fn get_equivalent<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<V> {
         self.engine.access(Alike(key), |slot, _| slot.value())
     }
 
     /// A `get` without the clone: see [`Table::touch`].
+    ///
+    /// ```
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set("tide", 4);
+    /// assert!(table.sync().touch("tide") && !table.sync().touch("wind"));
+    /// ```
     pub fn touch<Q>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,
@@ -74,22 +93,47 @@ impl<K: Key, V: Value> SyncTable<'_, K, V> {
     }
 
     /// Stores a new entry, and gives the live value that it replaced: see [`Table::set`].
+    ///
+    /// ```
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set("tide", 4);
+    /// assert_eq!(table.sync().set("tide", 5), Some(4));
+    /// ```
     #[inline]
     pub fn set(&self, key: K, value: V) -> Option<V> {
         self.engine.set(key, value, Expiry::DEFAULT)
     }
 
     /// A `set` with its own expiry: see [`Table::set_with`].
+    ///
+    /// ```
+    /// let minute = std::time::Duration::from_secs(60);
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set_with("tide", 4, minute);
+    /// assert!(table.peek("tide").unwrap().deadline.is_some());
+    /// ```
     pub fn set_with(&self, key: K, value: V, expiry: impl Into<Expiry>) -> Option<V> {
         self.engine.set(key, value, expiry.into())
     }
 
     /// Stores an entry unless the key is live: see [`Table::set_if_absent`].
+    ///
+    /// ```
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set("tide", 4);
+    /// assert!(!table.sync().set_if_absent("tide", 5, ebbcache::Expiry::DEFAULT));
+    /// ```
     pub fn set_if_absent(&self, key: K, value: V, expiry: impl Into<Expiry>) -> bool {
         self.engine.set_if_absent(key, value, expiry.into())
     }
 
     /// Changes a live value atomically: see [`Table::update`].
+    ///
+    /// ```
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set("tide", 4);
+    /// assert_eq!(table.sync().update("tide", |n| n + 1), Some(5));
+    /// ```
     pub fn update<Q>(&self, key: &Q, f: impl FnOnce(&V) -> V) -> Option<V>
     where
         K: Borrow<Q>,
@@ -99,6 +143,13 @@ impl<K: Key, V: Value> SyncTable<'_, K, V> {
     }
 
     /// An `update` that makes the entry if the key is not live: see [`Table::upsert`].
+    ///
+    /// ```
+    /// let minute = std::time::Duration::from_secs(60);
+    /// let visits = ebbcache::Table::<&str, u32>::new();
+    /// let visit = || visits.sync().upsert("/", minute, |n| n.map_or(1, |n| n + 1)).value;
+    /// assert_eq!((visit(), visit()), (1, 2));
+    /// ```
     pub fn upsert(
         &self,
         key: K,
@@ -109,6 +160,13 @@ impl<K: Key, V: Value> SyncTable<'_, K, V> {
     }
 
     /// Gives a live entry a new expiry: see [`Table::expire`].
+    ///
+    /// ```
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set("tide", 4);
+    /// assert!(table.sync().expire("tide", std::time::Duration::ZERO));
+    /// assert!(!table.contains("tide"));
+    /// ```
     pub fn expire<Q>(&self, key: &Q, expiry: impl Into<Expiry>) -> bool
     where
         K: Borrow<Q>,
@@ -118,6 +176,12 @@ impl<K: Key, V: Value> SyncTable<'_, K, V> {
     }
 
     /// Removes the key, and gives its live value: see [`Table::delete`].
+    ///
+    /// ```
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set("tide", 4);
+    /// assert_eq!(table.sync().delete("tide"), Some(4));
+    /// ```
     pub fn delete<Q>(&self, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,
@@ -127,6 +191,13 @@ impl<K: Key, V: Value> SyncTable<'_, K, V> {
     }
 
     /// A `delete`, unless `f` says no to the live value: see [`Table::delete_if`].
+    ///
+    /// ```
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set("tide", 4);
+    /// assert_eq!(table.sync().delete_if("tide", |height| *height > 5), None);
+    /// assert!(table.contains("tide"));
+    /// ```
     pub fn delete_if<Q>(&self, key: &Q, f: impl FnOnce(&V) -> bool) -> Option<V>
     where
         K: Borrow<Q>,
@@ -136,22 +207,52 @@ impl<K: Key, V: Value> SyncTable<'_, K, V> {
     }
 
     /// Deletes the entries that `keep` says no to: see [`Table::retain`].
+    ///
+    /// ```
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set("tide", 4);
+    /// table.sync().set("flood", 9);
+    /// table.sync().retain(|_, height| *height > 5);
+    /// assert!(table.contains("flood") && !table.contains("tide"));
+    /// ```
     pub fn retain(&self, keep: impl FnMut(&K, &V) -> bool) {
         self.engine.retain(keep).for_each(drop);
     }
 
     /// Deletes every entry: see [`Table::clear`].
+    ///
+    /// ```
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set("tide", 4);
+    /// table.sync().clear();
+    /// assert!(table.is_empty());
+    /// ```
     pub fn clear(&self) {
         self.engine.clear().for_each(drop);
         tracing::debug!(table = &*self.engine.name, "cleared");
     }
 
     /// Deletes all that has this tag: see [`Table::invalidate_tag`].
+    ///
+    /// ```
+    /// let ports = ebbcache::Table::builder().tags_by(|_, country: &&str| [*country]).build();
+    /// ports.sync().set("dover", "uk");
+    /// ports.sync().invalidate_tag("uk");
+    /// assert!(ports.is_empty());
+    /// ```
     pub fn invalidate_tag(&self, tag: &str) {
         self.engine.invalidate_own_tag(tag).for_each(drop);
     }
 
     /// Sets the budget, and evicts until it is met: see [`Table::resize`].
+    ///
+    /// ```
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set("tide", 4);
+    /// table.sync().set("wind", 9);
+    /// table.sync().resize(1);
+    /// assert_eq!(table.len(), 1);
+    /// ```
     pub fn resize(&self, max: u64) {
         self.engine.resize(max).for_each(drop);
         tracing::debug!(table = &*self.engine.name, max, "resized");

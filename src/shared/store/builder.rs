@@ -15,14 +15,11 @@ pub(super) type FirstAttempt = oneshot::Sender<Result<(), Error>>;
 /// Settings for a [`Store`] on a server.
 ///
 /// ```
-/// # tokio_test::block_on(async {
-/// let builder = ebbcache::Store::builder("localhost:6379")
+/// let builder = ebbcache::Store::builder("redis://cache.internal")
 ///     .prefix("shop:live")
-///     .timeout(std::time::Duration::from_millis(250))
-///     .pool_size(16)
-///     .root_certificate("-----BEGIN CERTIFICATE-----");
-/// assert!(builder.connect().await.unwrap_err().to_string().contains("redis://"));
-/// # });
+///     .timeout(std::time::Duration::from_millis(250));
+/// assert!(format!("{builder:?}").contains("shop:live"));
+/// // Then `builder.connect().await?` or `builder.connect_lazy()?`.
 /// ```
 #[derive(Clone)]
 #[must_use]
@@ -47,29 +44,54 @@ pub(super) struct ClientCertificate {
 
 impl StoreBuilder {
     /// Keeps these tables apart from others on the same server. It is 1 to 255 bytes, and
-    /// `ebbcache` by default. [`StoreBuilder`] has an example.
+    /// `ebbcache` by default.
+    ///
+    /// ```
+    /// let builder = ebbcache::Store::builder("redis://cache.internal");
+    /// let staging = builder.prefix("shop:staging");
+    /// assert!(format!("{staging:?}").contains("shop:staging"));
+    /// ```
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
         self.prefix = prefix.into();
         self
     }
 
     /// The longest that a round trip may take: 1 s by default, and from 1 ms to an hour. Making a
-    /// connection may take four times as long, and a call may wait five times as long for its
-    /// turn. [`StoreBuilder`] has an example.
+    /// connection may take four times as long, and a call may wait five times as long for its turn.
+    ///
+    /// ```
+    /// let builder = ebbcache::Store::builder("redis://cache.internal");
+    /// let patient = builder.timeout(std::time::Duration::from_secs(5));
+    /// assert!(format!("{patient:?}").contains("5s"));
+    /// ```
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout.clamp(Duration::from_millis(1), Duration::from_secs(3_600));
         self
     }
 
     /// The most SQL connections to use, beside two for invalidations: 4 by default, and from 1 to
-    /// 1,024. Redis needs no pool. [`StoreBuilder`] has an example.
+    /// 1,024. Redis needs no pool.
+    ///
+    /// ```
+    /// let builder = ebbcache::Store::builder("postgres://db.internal/shop").pool_size(2);
+    /// assert!(format!("{builder:?}").contains("pool_size: 2"));
+    /// ```
     pub fn pool_size(mut self, connections: usize) -> Self {
         self.pool_size = connections.clamp(1, 1_024);
         self
     }
 
     /// The certificate authorities to trust in place of the system's, as PEM text.
-    /// [`StoreBuilder`] has an example.
+    ///
+    /// ```
+    /// # #[cfg(feature = "redis")]
+    /// # tokio_test::block_on(async {
+    /// let builder = ebbcache::Store::builder("rediss://cache.internal");
+    /// // A service passes `std::fs::read("authority.pem")?`.
+    /// let error = builder.root_certificate("not PEM").connect().await.unwrap_err();
+    /// assert_eq!(error.kind(), ebbcache::ErrorKind::Config);
+    /// # });
+    /// ```
     pub fn root_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.root_certificate = Some(pem.into());
         self
@@ -137,8 +159,14 @@ impl StoreBuilder {
     /// Connects, and proves that invalidations arrive. The store's tasks run on this runtime.
     ///
     /// It fails with `Config` for a bad URL or setting, and with `Store` if the server is
-    /// unreachable or refuses. Cancelling it closes what it opened. [`StoreBuilder`] has an
-    /// example.
+    /// unreachable or refuses. Cancelling it closes what it opened.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let error = ebbcache::Store::builder("cache.internal:6379").connect().await.unwrap_err();
+    /// assert!(error.to_string().contains("redis://"), "the error says what a URL needs");
+    /// # });
+    /// ```
     pub async fn connect(self) -> Result<Store, Error> {
         let (first, outcome) = oneshot::channel();
         let store = self.start(Some(first))?;
