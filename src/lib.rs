@@ -1,4 +1,58 @@
-#![doc = include_str!("../README.md")]
+//! A cache for async services on Tokio. Entries expire on time, every change is an event that you
+//! can subscribe to, and a slow load never undoes an invalidation. Several processes can share a
+//! table through Redis or PostgreSQL.
+//!
+//! **The [cookbook] has a recipe for each common task.**
+//!
+//! ```
+//! use ebbcache::Table;
+//! use std::time::Duration;
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), ebbcache::Error> {
+//!     let names = Table::builder()
+//!         .expiry(Duration::from_secs(300))
+//!         .max_entries(10_000)
+//!         .loader_fn(|id: u64| async move { Ok(Some(format!("user {id}"))) })
+//!         .build();
+//!     assert_eq!(names.get(&7).await?.as_deref(), Some("user 7"));
+//!     // After you have changed the row:
+//!     names.delete(&7).await;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! # Where to start
+//!
+//! | To | See |
+//! |---|---|
+//! | keep values in memory | [`Table`], and its settings on [`Builder`] |
+//! | make them expire | [`Expiry`] |
+//! | run your own code on a miss, as moka's `try_get_with` does | [`Table::get_or_try_init`] |
+//! | have the table fetch what it misses | [`Builder::loader_fn`], [`LoadingTable`] |
+//! | hear of changes, as moka's eviction listener does | [`Table::subscribe_filtered`], [`Event`] |
+//! | call it from code that is not async | [`Table::sync`] |
+//! | share a table between processes | `SharedTable` and `Store`, with the `redis` or `postgres` feature |
+//!
+//! The `shared` feature has only a store inside the process, for tests, and `metrics` adds
+//! `report_metrics`. The manual is in the `docs` folder of the source.
+//!
+//! # Words that these pages use
+//!
+//! | Word | Means |
+//! |---|---|
+//! | *live* | An entry is live until it expires or is removed. |
+//! | *look* | A read that counts nothing and extends no life, such as [`Table::peek`]. |
+//! | *expirer* | The task that removes a table's expired entries. |
+//! | *budget* | The most entries, or the most weight, that a table holds. |
+//! | *load* | One fetch of a missing value. A *loader* runs it in a task, and an *init* in the caller. |
+//! | *revoke* | A write revokes its key's running load, so the table does not keep that value. |
+//! | *stale* | An expired value that answers because its load failed or is slow. |
+//! | *store* | The server that holds a shared table. |
+//! | *node*, *fleet* | One process that uses a store, and all of them. |
+//! | *copy* | A stored entry, as a node keeps it in memory. |
+//! | *lease* | A node's right to load a key, while the others wait. |
+
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]
 
@@ -7,6 +61,8 @@ mod builder;
 mod cache;
 mod clock;
 mod contain;
+#[cfg(doc)]
+pub mod cookbook;
 mod engine;
 mod entry;
 mod error;

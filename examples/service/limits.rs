@@ -1,4 +1,4 @@
-//! A fixed window of requests for each address. Each copy of the service counts its own.
+//! A fixed window of requests for each address, counted across all copies of the service.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -7,36 +7,35 @@ use axum::extract::{ConnectInfo, Request, State};
 use axum::http::{StatusCode, header::RETRY_AFTER};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use ebbcache::{Cache, Error, Table};
+use ebbcache::{Error, SharedTable, Store, Table};
 use tokio::time::Instant;
 
 const WINDOW: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Limiter {
-    counts: Table<IpAddr, u32>,
-    limit: u32,
+    pub table: SharedTable<IpAddr, i64>,
+    limit: i64,
 }
 
 impl Limiter {
-    pub fn open(cache: &Cache, limit: u32) -> Result<Self, Error> {
-        Ok(Self {
-            counts: cache
-                .table_with("requests", |builder| builder.max_entries(1_000_000).build())?,
-            limit,
-        })
+    pub async fn open(store: &Store, limit: u32) -> Result<Self, Error> {
+        let table = Table::builder().name("requests").build_shared(store).await?;
+        Ok(Self { table, limit: limit.into() })
     }
 }
 
+/// Behind a proxy, take the address from the header that your proxy sets.
 pub async fn admit(
     State(limiter): State<Limiter>,
     ConnectInfo(client): ConnectInfo<SocketAddr>,
     request: Request,
     next: Next,
 ) -> Response {
-    let count =
-        limiter.counts.upsert(client.ip(), WINDOW, |n| n.map_or(1, |n| n.saturating_add(1))).await;
-    let Some(end) = count.expires_at.filter(|_| count.value > limiter.limit) else {
+    // A store in trouble lets everyone in, or it would take the whole service down with it.
+    let count = limiter.table.increment(client.ip(), 1, WINDOW).await.ok();
+    let Some(end) = count.and_then(|count| count.deadline.filter(|_| count.value > limiter.limit))
+    else {
         return next.run(request).await;
     };
     let wait = (end - Instant::now()).as_secs() + 1;

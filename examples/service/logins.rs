@@ -13,6 +13,8 @@ use crate::users::{Answer, Users};
 use crate::{Reply, unavailable};
 
 const LONGEST: Duration = Duration::from_secs(12 * 3_600);
+/// How long an expired login waits for some copy of the service to record it.
+const KEEP_REPORTS: Duration = Duration::from_secs(24 * 3_600);
 const TOKEN_LENGTH: usize = 32;
 const NOT_LOGGED_IN: (StatusCode, &str) = (StatusCode::UNAUTHORIZED, "not logged in\n");
 
@@ -27,7 +29,8 @@ impl Logins {
         let builder = Table::builder()
             .name("logins")
             .max_entries(100_000)
-            .expiry(Expiry::ttl(LONGEST).and_idle(idle));
+            .expiry(Expiry::ttl(LONGEST).and_idle(idle))
+            .report_expirations(KEEP_REPORTS);
         Ok(Self { table: builder.build_shared(store).await?, users: users.clone() })
     }
 

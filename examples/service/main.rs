@@ -1,8 +1,11 @@
 //! A web service over PostgreSQL rows. `docs/service.md` says how to run it and what it answers.
 
+mod database;
+mod directory;
 mod limits;
 mod logins;
 mod observe;
+mod sign_outs;
 mod users;
 
 use std::net::SocketAddr;
@@ -13,6 +16,11 @@ use axum::{Router, middleware};
 use clap::Parser;
 use ebbcache::{BoxError, Cache, Store};
 use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// How long the requests under way may hold up a stop.
+const GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Parser)]
 struct Settings {
@@ -30,7 +38,7 @@ struct Settings {
     /// How many seconds a login may go unused
     #[arg(long, default_value_t = 1_800)]
     login_idle: u64,
-    /// How many requests an address may make in a minute
+    /// How many requests an address may make in a minute, to all copies together
     #[arg(long, default_value_t = 600)]
     rate_limit: u32,
 }
@@ -44,27 +52,61 @@ fn unavailable(cause: impl Into<BoxError>) -> (StatusCode, &'static str) {
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let (settings, cache) = (Settings::parse(), Cache::new());
+    let (settings, cache, stop) = (Settings::parse(), Cache::new(), CancellationToken::new());
     tracing_subscriber::fmt::init();
     let store = match &settings.store {
-        Some(url) => Store::connect(url).await?,
+        // It connects in the background, so the service starts even while the store is down.
+        Some(url) => Store::builder(url).connect_lazy()?,
         None => Store::memory(),
     };
-    let users =
-        users::Users::open(&settings.database, &store, Duration::from_secs(settings.user_ttl))
-            .await?;
-    let logins =
-        logins::Logins::open(&users, &store, Duration::from_secs(settings.login_idle)).await?;
+    let database = database::open(&settings.database).await?;
+    let [user_ttl, login_idle] = [settings.user_ttl, settings.login_idle].map(Duration::from_secs);
+    let users = users::Users::open(database.clone(), &store, user_ttl).await?;
+    let logins = logins::Logins::open(&users, &store, login_idle).await?;
+    let limiter = limits::Limiter::open(&store, settings.rate_limit).await?;
     cache.add(&users.table)?;
+    cache.add(&users.directory)?;
     cache.add(&logins.table)?;
-    let limiter = limits::Limiter::open(&cache, settings.rate_limit)?;
+    cache.add(&limiter.table)?;
+    let recorder = tokio::spawn(sign_outs::record(
+        logins.table.expirations()?,
+        database.clone(),
+        stop.clone(),
+    ));
 
     let app = Router::new()
         .merge(users.clone().routes())
+        .merge(directory::routes(users.directory.clone()))
         .merge(logins.routes())
+        .merge(sign_outs::routes(database))
         .layer(middleware::from_fn_with_state(limiter, limits::admit))
-        .merge(observe::routes(cache, users.table.local().clone())?);
+        .merge(observe::routes(cache, store.clone(), users.table.local().clone(), stop.clone())?);
+    let told_to_stop = stop_signal()?;
     let listener = TcpListener::bind(settings.listen).await?;
     println!("listening on http://{}", listener.local_addr()?);
-    Ok(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?)
+    let server = axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>());
+    let server =
+        tokio::spawn(server.with_graceful_shutdown(stop.clone().cancelled_owned()).into_future());
+
+    told_to_stop.await;
+    stop.cancel();
+    if tokio::time::timeout(GRACE, futures::future::join(server, recorder)).await.is_err() {
+        tracing::warn!("stopping with work still under way");
+    }
+    // Last, since the requests that were under way needed it.
+    store.close().await;
+    println!("the store is closed");
+    Ok(())
+}
+
+/// It listens from this call on, so that no signal is missed before it is awaited.
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }

@@ -1,28 +1,40 @@
-//! Events, statistics and metrics.
+//! Readiness, events, statistics and metrics.
 
 use std::convert::Infallible;
 
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::routing::get;
 use axum::{Json, Router};
-use ebbcache::{BoxError, Cache, Event, Table, TableInfo};
+use ebbcache::{BoxError, Cache, Event, Store, Table, TableInfo};
 use futures::StreamExt;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::{Map, Value, json};
+use tokio_util::sync::CancellationToken;
 
+use crate::unavailable;
 use crate::users::User;
 
-pub fn routes(cache: Cache, users: Table<i64, User>) -> Result<Router, BoxError> {
+pub fn routes(
+    cache: Cache,
+    store: Store,
+    users: Table<i64, User>,
+    stop: CancellationToken,
+) -> Result<Router, BoxError> {
     let prometheus = PrometheusBuilder::new().install_recorder()?;
     let metrics = async move || {
         ebbcache::report_metrics();
         prometheus.render()
     };
-    let events =
-        async move || Sse::new(users.subscribe().map(describe)).keep_alive(KeepAlive::default());
+    let ready = async move || store.health().map(|()| "ready\n").map_err(unavailable);
+    // The streams end on a stop, or they would hold it up.
+    let events = async move || {
+        let events = users.subscribe().map(describe).take_until(stop.cancelled_owned());
+        Sse::new(events).keep_alive(KeepAlive::default())
+    };
     let stats =
         async move || Json(cache.tables().into_iter().map(summarize).collect::<Map<_, _>>());
     Ok(Router::new()
+        .route("/ready", get(ready))
         .route("/events", get(events))
         .route("/stats", get(stats))
         .route("/metrics", get(metrics)))

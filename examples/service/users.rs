@@ -7,27 +7,28 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
-use deadpool_postgres::{Manager, Pool};
-use ebbcache::{BatchLoader, BoxError, SharedTable, Store, Table, async_trait};
+use deadpool_postgres::Pool;
+use ebbcache::{BatchLoader, BoxError, Error, SharedTable, Store, Table, async_trait};
 use serde::{Deserialize, Serialize};
-use tokio_postgres::NoTls;
+use tokio_postgres::Row;
 
+use crate::directory::{self, Directory};
 use crate::{Reply, unavailable};
 
 const MAX_IDS: usize = 1_000;
 const MAX_NAME_BYTES: usize = 200;
 const NO_SUCH_USER: (StatusCode, &str) = (StatusCode::NOT_FOUND, "no such user\n");
 
-/// The lock lets copies of the service start at once.
-const SCHEMA: &str = "
-    SELECT pg_advisory_xact_lock(1);
-    CREATE TABLE IF NOT EXISTS users (id INT8 PRIMARY KEY, name TEXT NOT NULL);
-    INSERT INTO users SELECT n, 'user ' || n FROM generate_series(1, 100) AS n ON CONFLICT DO NOTHING";
-
 #[derive(Clone, Serialize, Deserialize)]
 pub struct User {
-    id: i64,
+    pub id: i64,
     name: String,
+}
+
+impl From<&Row> for User {
+    fn from(row: &Row) -> Self {
+        Self { id: row.get("id"), name: row.get("name") }
+    }
 }
 
 #[derive(Serialize)]
@@ -48,31 +49,32 @@ impl BatchLoader<i64, User> for Rows {
             .await?
             .query("SELECT id, name FROM users WHERE id = ANY($1)", &[&ids])
             .await?;
-        Ok(rows.iter().map(|row| (row.get(0), User { id: row.get(0), name: row.get(1) })).collect())
+        Ok(rows.iter().map(User::from).map(|user| (user.id, user)).collect())
     }
 }
 
 #[derive(Clone)]
 pub struct Users {
     pub table: SharedTable<i64, User>,
+    pub directory: Directory,
     database: Pool,
 }
 
 impl Users {
-    pub async fn open(url: &str, store: &Store, ttl: Duration) -> Result<Self, BoxError> {
-        let database = Pool::builder(Manager::new(url.parse()?, NoTls)).build()?;
-        database.get().await?.batch_execute(SCHEMA).await?;
+    pub async fn open(database: Pool, store: &Store, ttl: Duration) -> Result<Self, Error> {
         let builder = Table::builder()
             .name("users")
             .max_entries(100_000)
             .expiry(ttl)
             .jitter(0.1)
             .not_found_ttl(Duration::from_secs(5))
+            .max_concurrent_loads(8)
             .load_timeout(Duration::from_secs(3))
             .error_backoff(Duration::from_millis(500))
             .stale_if_error(Duration::from_secs(3_600))
             .batch_loader(Rows(database.clone()));
-        Ok(Self { table: builder.build_shared(store).await?, database })
+        let directory = directory::open(database.clone(), store, ttl).await?;
+        Ok(Self { table: builder.build_shared(store).await?, directory, database })
     }
 
     pub fn routes(self) -> Router {
@@ -119,7 +121,11 @@ async fn rename(
         let database = users.database.get().await?;
         let updated =
             database.execute("UPDATE users SET name = $2 WHERE id = $1", &[&id, &name]).await;
-        users.table.delete(&id).await?;
+        // Both are tried, since the node repeats only an invalidation that it was asked for.
+        let tag = directory::tag(id);
+        let (user, pages) =
+            tokio::join!(users.table.delete(&id), users.directory.invalidate_tag(&tag));
+        user.and(pages)?;
         Ok::<_, BoxError>(updated? == 1)
     });
     let found = commit_then_delete.await.map_err(unavailable)?.map_err(unavailable)?;
