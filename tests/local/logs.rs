@@ -1,23 +1,15 @@
 //! What goes to `tracing`.
 
-use std::io::{Read, Seek};
-
 use ebbcache::Table;
 use tokio::time::sleep;
 use tracing::Instrument;
 
+use crate::log::Log;
 use crate::support::*;
 
 #[tokio::test(start_paused = true)]
 async fn logs_name_the_table_and_never_a_key_or_a_value() {
-    let mut file = tempfile::tempfile().unwrap();
-    let subscriber =
-        tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_ansi(false);
-    // With only one subscriber, tracing lets whichever thread comes first disable a call site.
-    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
-    let _guard = tracing::subscriber::set_default(
-        subscriber.with_writer(file.try_clone().unwrap()).finish(),
-    );
+    let log = Log::start(tracing::Level::TRACE);
     let table = Table::builder()
         .name("tides")
         .max_weight(6, |_, value: &&str| value.len() as u64)
@@ -32,8 +24,7 @@ async fn logs_name_the_table_and_never_a_key_or_a_value() {
     sleep(secs(2)).await;
     table.clear().await;
 
-    let mut log = String::new();
-    file.rewind().and_then(|()| file.read_to_string(&mut log)).unwrap();
+    let log = log.text();
     assert!(
         !log.contains("secret") && log.lines().all(|line| line.contains("table=\"tides\"")),
         "{log}"

@@ -15,6 +15,8 @@ mod hits;
 mod inits;
 mod key_panics;
 mod loading;
+#[path = "../support/log.rs"]
+mod log;
 mod logs;
 mod named;
 mod races;

@@ -9,6 +9,9 @@ mod fleet;
 #[cfg(all(feature = "redis", feature = "postgres"))]
 mod indexes;
 mod late_answers;
+#[path = "../support/log.rs"]
+mod log;
+mod logs;
 mod memory;
 #[cfg(all(feature = "redis", feature = "postgres"))]
 mod on_postgres;

@@ -1,7 +1,5 @@
 //! Servers that stop, or stop being the primary, and nodes that come and go meanwhile.
 
-use std::io::{Read, Seek};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use ebbcache::{ErrorKind, Store};
@@ -9,6 +7,7 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::fleet::*;
+use crate::log::Log;
 use crate::servers::pair::Pair;
 use crate::servers::proxy::Proxy;
 use crate::servers::redis;
@@ -168,9 +167,7 @@ async fn a_pool_never_writes_to_the_new_primary_and_reads_from_the_old() {
 #[tokio::test]
 async fn a_changed_password_is_named_in_the_log_and_tried_seldom() {
     let _machine = MACHINE.read().await;
-    let file = Arc::new(tempfile::tempfile().unwrap());
-    let logger = tracing_subscriber::fmt().with_writer(file.clone()).finish();
-    let _logging = tracing::subscriber::set_default(logger);
+    let log = Log::start(tracing::Level::INFO);
     let server = redis::server(&[]);
     redis::run::<()>(&server, "ACL SETUSER app on >old-secret ~* &* +@all");
     let address = Proxy::new(server.port, ms(0));
@@ -185,8 +182,7 @@ async fn a_changed_password_is_named_in_the_log_and_tried_seldom() {
     }
     assert!(address.opened() - before < 15, "{} logins", address.opened() - before);
     assert!(fleet.stores[0].health().unwrap_err().to_string().contains("refused the login"));
-    let mut log = String::new();
-    (&*file).rewind().and_then(|()| (&*file).read_to_string(&mut log)).unwrap();
+    let log = log.text();
     assert!(log.contains("refused the login") && !log.contains("secret"), "{log}");
     assert!(log.lines().count() < 8, "{log}");
 }

@@ -4,6 +4,8 @@ mod failover;
 #[allow(dead_code, reason = "the `shared` tests use the rest")]
 #[path = "../shared/fleet.rs"]
 mod fleet;
+#[path = "../support/log.rs"]
+mod log;
 mod overload;
 #[allow(dead_code, reason = "other tests and the benchmarks use the rest")]
 #[path = "../support"]

@@ -21,7 +21,7 @@ use crate::engine::{Distrust, Guarantee, Terms};
 use crate::load::{Answer, Freshness, Job, Relay, Source, TaskSource, UserLoader};
 use crate::stats::Counter;
 use crate::sync::Mutex;
-use crate::{Error, Key, Value};
+use crate::{Error, ErrorKind, Key, Value};
 use ask::Wanted;
 
 /// A deadline that has passed.
@@ -114,7 +114,10 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
     /// Logs a fault that an init's caller does not see.
     fn report(&self, fault: &Error) {
         if self.is_for_init() {
-            tracing::warn!(table = &*self.node.name, kind = ?fault.kind(), "an init went without the store");
+            // The text of other faults may quote a key or a value.
+            let (table, kind) = (&*self.node.name, fault.kind());
+            let cause = (kind == ErrorKind::TooLarge).then(|| fault.to_string());
+            tracing::warn!(table, ?kind, cause, "an init's value could not be shared");
         }
     }
 

@@ -61,6 +61,8 @@ pub(crate) trait Follower: Send + Sync {
 pub(crate) enum Proof {
     #[default]
     Lost,
+    /// Lost on purpose, which is no cause for a warning.
+    Closed,
     /// No notice has been missed, and the feed may be relied on until then, or for ever.
     Until(Option<Instant>),
 }

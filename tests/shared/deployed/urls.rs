@@ -37,7 +37,7 @@ async fn redis_urls_reach_the_database_that_they_name() {
         (format!("{plain}?pasword=secret"), &["unknown option `pasword`"]),
         (format!("redis://:a/secret@{host}"), &["%2F"]),
         (format!("redis://{host},{host}"), &["redis+cluster://"]),
-        (format!("redis://:secret2@{host}"), &["refused the login", "check the URL"]),
+        (format!("redis://:secret2@{host}"), &["refused the login", "disabled; check the URL"]),
         (format!("redis://{host}"), &["refused the login"]),
         (format!("redis://:secret@127.0.0.1:{}", free_port()), &["Connection refused"]),
     ] {

@@ -93,7 +93,7 @@ impl Tier for Memory {
 
     fn close(&self) -> BoxFuture<'_, ()> {
         self.is_closed.store(true, SeqCst);
-        self.feed.set_proof(Proof::Lost);
+        self.feed.set_proof(Proof::Closed);
         ready(()).boxed()
     }
 }

@@ -23,18 +23,18 @@ pub(super) fn describe(cause: &tokio_postgres::Error) -> String {
 
 fn judge(code: Option<&str>, cause: String) -> Fault {
     let is = |class| code.is_some_and(|code| code.starts_with(class));
-    let refused = "the database refused";
+    let refused = "the SQL store refused";
     // Class 08 is a lost connection, 57P a shutdown or a start, and 28 a refused login. PgBouncer
     // and CockroachDB give 08P01 for much else.
     let is_login =
         ["authentication failed", "password missing"].iter().any(|it| cause.contains(it));
     let (trouble, what, remedy) = match code {
         _ if is_login => {
-            (Trouble::Denied, "the database refused the login", Some(Fault::CHECK_THE_LOGIN))
+            (Trouble::Denied, "the SQL store refused the login", Some(Fault::CHECK_THE_LOGIN))
         }
-        Some(_) if is("28") => (Trouble::Denied, "the database refused the login", None),
-        None => (Trouble::Unreachable, "cannot reach the database", None),
-        Some("25006") => (Trouble::NotPrimary, "the database takes no writes", None),
+        Some(_) if is("28") => (Trouble::Denied, "the SQL store refused the login", None),
+        None => (Trouble::Unreachable, "cannot reach the SQL store", None),
+        Some("25006") => (Trouble::NotPrimary, "the SQL store takes no writes", None),
         Some("08P01") if cause.contains("message size") => {
             (Trouble::Refused, refused, Some("raise sql.conn.max_read_buffer_message_size"))
         }

@@ -105,7 +105,8 @@ impl Fault {
         let Self { error, trouble } = self;
         match remedy.filter(|remedy| !error.to_string().contains(remedy)) {
             Some(remedy) => {
-                Self { error: Error::new(error.kind(), format!("{error}; {remedy}")), trouble }
+                let message = format!("{}; {remedy}", error.to_string().trim_end_matches('.'));
+                Self { error: Error::new(error.kind(), message), trouble }
             }
             None => Self { error, trouble },
         }

@@ -60,7 +60,7 @@ pub(super) fn start<B: Backend>(
             () = finish_calls(&tasks) => {}
             () = serve(&tasks, first) => {}
         }
-        tasks.feed.set_proof(Proof::Lost);
+        tasks.feed.set_proof(Proof::Closed);
     });
     Arc::new(Server(link))
 }
@@ -85,7 +85,8 @@ async fn finish_calls<B: Backend>(link: &Link<B>) {
         link.backend.finish().await;
     };
     if timeout(link.timeout * TIMEOUTS_PER_CLOSE, finish).await.is_err() {
-        tracing::error!("the shared store closed before it could send every invalidation");
+        let tables = link.with_queue(|queue| queue.unsettled_tables());
+        tracing::error!(?tables, "the shared store closed before it could send every invalidation");
     }
 }
 

@@ -12,7 +12,7 @@ mod lane;
 mod op;
 mod tag_debts;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -316,6 +316,12 @@ impl Queue {
     /// It has no calls and no debts.
     pub(super) fn is_settled(&self) -> bool {
         self.accounts.is_empty() && self.tag_debts.is_empty()
+    }
+
+    /// An empty name stands for every table.
+    pub(super) fn unsettled_tables(&self) -> BTreeSet<Arc<str>> {
+        let tagged = self.owed_tags().into_iter().map(|(owed, _)| owed.space.table.clone());
+        self.accounts.values().map(|account| account.space.table.clone()).chain(tagged).collect()
     }
 
     pub(super) fn was_answered_since(&self, moment: Instant) -> bool {
