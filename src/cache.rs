@@ -11,6 +11,8 @@ use crate::{Builder, Error, ErrorKind, Key, Table, TableInfo, Value};
 
 /// A set of named tables. Clones share them, and a table lives until it is dropped from here.
 ///
+/// It holds no entries itself. What moka calls a `Cache` is a [`Table`] here.
+///
 /// ```
 /// # tokio_test::block_on(async {
 /// let cache = ebbcache::Cache::new();
@@ -86,7 +88,7 @@ impl Cache {
     }
 
     /// Finds a table, or makes one with defaults. For a loading or shared table's name it gives the
-    /// local table.
+    /// table in memory, which calls no loader, and **whose writes never reach the store**.
     ///
     /// It fails with `TypeMismatch` if the name has other key or value types.
     ///

@@ -37,6 +37,9 @@
 //! The `shared` feature has only a store inside the process, for tests, and `metrics` adds
 //! `report_metrics`. The manual is in the `docs` folder of the source.
 //!
+//! If you come from moka, its `Cache` is our [`Table`]. Search these pages for one of its methods,
+//! such as `invalidate`, to find ours. `docs/moving.md` maps them all.
+//!
 //! # Words that these pages use
 //!
 //! | Word | Means |
@@ -51,6 +54,7 @@
 //! | *store* | The server that holds a shared table. |
 //! | *node*, *fleet* | One process that uses a store, and all of them. |
 //! | *copy* | A stored entry, as a node keeps it in memory. |
+//! | *feed* | The connection over which a node hears of other nodes' writes. |
 //! | *lease* | A node's right to load a key, while the others wait. |
 
 #![forbid(unsafe_code)]
@@ -101,7 +105,8 @@ pub use expiry::Expiry;
 pub use load::{BatchLoader, Loader};
 #[cfg(feature = "metrics")]
 pub use report::report_metrics;
-#[cfg(feature = "shared")]
+// The compiler quotes this line to a user who has turned on none of them.
+#[cfg(any(feature = "redis", feature = "postgres", feature = "shared"))]
 pub use shared::{Credentials, Expirations, SharedTable, Store, StoreBuilder};
 pub use stats::{Stats, TableInfo};
 pub use table::{Iter, LoadingTable, SyncTable, Table, WeakLoadingTable, WeakTable};

@@ -38,7 +38,7 @@ pub struct Stats {
     pub expired: u64,
     /// Entries that left to meet the budget.
     pub evicted: u64,
-    /// The time that finished loads took, summed over their keys. An init's is good to 0.1 ms.
+    /// The time that finished loads took, summed over their keys. Inits are timed to 0.1 ms.
     pub load_time: Duration,
     /// Calls to the shared store that failed, and inits' keys or values that it could not take.
     pub store_errors: u64,

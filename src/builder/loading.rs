@@ -59,7 +59,8 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     }
 
     /// Has `f` fetch what the table misses. `f` gives `None` if there is no such key. Its future
-    /// runs in a task, so clone a pool or a client into it.
+    /// runs in a task, so clone a pool or a client into it. End it with `Ok(query.await?)`, which
+    /// turns your own error into a [`BoxError`].
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -90,8 +91,8 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     }
 
     /// Drops a load that has taken this long, queueing included, and fails its callers with
-    /// `TimedOut`. An [init](crate::Table::get_or_init) is not dropped: a caller that waits for it takes
-    /// over. It is 30 s by default.
+    /// `TimedOut`. An [init](crate::Table::get_or_init) is not dropped: a caller that waits for it
+    /// takes over. It is 30 s by default.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
@@ -165,8 +166,8 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
         self
     }
 
-    /// A loading read of an entry this old returns it at once and reloads it in the background.
-    /// It is off by default.
+    /// Once an entry is this old, a read that can load gets it at once, and reloads it in the
+    /// background. An init reloads it in its own caller instead. It is off by default.
     ///
     /// The new value gets the table's expiry. A failure keeps the value and its deadline, and is
     /// tried again no sooner than [`error_backoff`](Self::error_backoff) and 1 s. `None` deletes
@@ -191,7 +192,7 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
         self
     }
 
-    /// For this long after its deadline, a value answers loading reads whose load fails. It is
+    /// For this long after its deadline, a value answers callers whose load or init fails. It is
     /// off by default. A value that was deleted, evicted or replaced never answers.
     ///
     /// ```

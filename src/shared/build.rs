@@ -14,7 +14,12 @@ where
     V: Value + Serialize + DeserializeOwned,
 {
     /// Builds a table that shares its entries with all of the same name on `store`. The budget
-    /// applies to this node's copies. Equal keys must serialize alike.
+    /// applies to this node's copies.
+    ///
+    /// Keys and values are stored through serde, as MessagePack, and equal keys must serialize
+    /// alike. Every node must use the same types for a name, which nothing checks. A stored value
+    /// that does not decode is logged, and counts as a miss. So if a type changes in a way that
+    /// serde cannot bridge, change the table's name too.
     ///
     /// It fails with `Config` unless the name is 1 to 255 bytes. It never waits, so it cannot be
     /// cancelled midway.

@@ -71,6 +71,7 @@ where
     /// assert_eq!(here.get(&1).await?, None);
     /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
     /// ```
+    #[doc(alias("invalidate_all", "retain"))]
     pub async fn clear(&self) -> Result<(), Error> {
         let node = &*self.node;
         let unsettled = guard((), |()| {

@@ -8,8 +8,8 @@ impl<K: Key, V: Value> Table<K, V> {
     /// Deletes the entries that `keep` says no to, and revokes every running load.
     ///
     /// An entry that is written after `keep` saw it stays. `keep` holds up no read or write, and
-    /// may call the table's looks. Another `retain` that reaches the same shard blocks until this
-    /// one has left it. Cancelling it leaves the entries that it has not reached.
+    /// may call the table's looks. Two calls of `retain` take turns at each part of the table, and
+    /// block meanwhile. Cancelling it leaves the entries that it has not reached.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -20,6 +20,7 @@ impl<K: Key, V: Value> Table<K, V> {
     /// assert!(table.contains("high") && !table.contains("low"));
     /// # });
     /// ```
+    #[doc(alias = "invalidate_entries_if")]
     pub async fn retain(&self, keep: impl FnMut(&K, &V) -> bool) {
         run_in_slices(self.engine.retain(keep)).await;
     }
@@ -37,6 +38,7 @@ impl<K: Key, V: Value> Table<K, V> {
     /// assert!(table.is_empty());
     /// # });
     /// ```
+    #[doc(alias = "invalidate_all")]
     pub async fn clear(&self) {
         run_in_slices(self.engine.clear()).await;
         tracing::debug!(table = self.name(), "cleared");

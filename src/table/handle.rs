@@ -15,9 +15,9 @@ use crate::{Key, Value};
 ///
 /// Update closures, predicates, filters, weighers, `expiry_by`, `tags_by`, and the `Hash`, `Eq`
 /// and `Clone` of keys and values may run under a lock, and **must not call the table**. A
-/// value's `Drop` and the closure of [`retain`](Self::retain) may call its looks, from
-/// [`peek`](Self::peek) to [`stats`](Self::stats). A panic in any of them leaves the table
-/// consistent.
+/// value's `Drop` and the closure of [`retain`](Self::retain) may call those that only look:
+/// [`peek`](Self::peek), `contains`, `ttl`, `iter`, `len` and `stats`. A panic in any of them
+/// leaves the table consistent.
 ///
 /// A value may be dropped while an event is sent. So its `Drop` must not subscribe to its own
 /// table, and it must not own a stream from that table's [`subscribe`](Self::subscribe).

@@ -32,6 +32,7 @@ impl<K: Key, V: Value> Table<K, V> {
     /// # });
     /// ```
     #[inline]
+    #[doc(alias("get_with", "get_with_by_ref"))]
     pub fn get_or_init<Q, F>(&self, key: &Q, init: impl FnOnce() -> F) -> impl Future<Output = V>
     where
         K: Borrow<Q>,
@@ -42,8 +43,13 @@ impl<K: Key, V: Value> Table<K, V> {
         reader.read_or_init(key, || async { Ok(init().await) }, sure)
     }
 
-    /// A [`get_or_init`](Self::get_or_init) that may fail. The error reaches the waiting callers
-    /// that have its type, and is not remembered. Any other waiter takes over.
+    /// A [`get_or_init`](Self::get_or_init) that may fail. The error is not cached.
+    ///
+    /// The callers that waited for this init get the same error, which is why it is in an `Arc`.
+    /// One that has another error type cannot return it, and runs its own init instead.
+    ///
+    /// Of the builder's settings, `load_timeout`, `refresh_after` and the `stale_` ones apply to
+    /// inits. `error_backoff`, `not_found_ttl` and `max_concurrent_loads` do not.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -54,6 +60,7 @@ impl<K: Key, V: Value> Table<K, V> {
     /// # });
     /// ```
     #[inline]
+    #[doc(alias("try_get_with", "try_get_with_by_ref", "optionally_get_with"))]
     pub fn get_or_try_init<Q, E, F>(
         &self,
         key: &Q,

@@ -130,6 +130,7 @@ impl<K: Key, V: Value> Table<K, V> {
     /// ```
     /// assert!(!ebbcache::Table::<String, u32>::new().contains("tide"));
     /// ```
+    #[doc(alias = "contains_key")]
     pub fn contains<Q>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,
@@ -169,6 +170,7 @@ impl<K: Key, V: Value> Table<K, V> {
     /// assert_eq!(table.len(), 1);
     /// # });
     /// ```
+    #[doc(alias = "entry_count")]
     pub fn len(&self) -> usize {
         self.engine.counters.len()
     }
@@ -192,6 +194,7 @@ impl<K: Key, V: Value> Table<K, V> {
     /// assert_eq!(pages.weight(), 12);
     /// # });
     /// ```
+    #[doc(alias = "weighted_size")]
     pub fn weight(&self) -> u64 {
         self.engine.weight()
     }

@@ -42,6 +42,7 @@ impl<K: Key, V: Value> Table<K, V> {
     /// assert_eq!(deleted.try_recv().unwrap().value(), Some(&4));
     /// # });
     /// ```
+    #[doc(alias = "eviction_listener")]
     pub fn subscribe_filtered(
         &self,
         buffer: usize,

@@ -128,7 +128,7 @@ impl StoreBuilder {
     /// # #[cfg(feature = "redis")]
     /// # tokio_test::block_on(async {
     /// use ebbcache::{Credentials, Store};
-    /// let builder = Store::builder("redis://localhost").credentials(|| async {
+    /// let builder = Store::builder("redis+unix:///no/server/here").credentials(|| async {
     ///     let password = tokio::fs::read_to_string("/run/secrets/no-such-file").await?;
     ///     Ok(Credentials::new("app", password.trim()))
     /// });
@@ -183,7 +183,7 @@ impl StoreBuilder {
     /// ```
     /// # #[cfg(feature = "redis")]
     /// # tokio_test::block_on(async {
-    /// let store = ebbcache::Store::builder("redis://127.0.0.1:6379").connect_lazy()?;
+    /// let store = ebbcache::Store::builder("redis+unix:///no/server/here").connect_lazy()?;
     /// assert!(store.health().is_err(), "it has not connected yet");
     /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
     /// ```
