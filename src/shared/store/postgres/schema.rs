@@ -231,9 +231,8 @@ fn is_race(cause: &tokio_postgres::Error) -> bool {
 #[test]
 fn the_manual_has_the_sql_that_the_code_runs() {
     let manual = include_str!("../../../../docs/postgres.md");
-    assert!(
-        manual.contains(&statements(false).join(";\n")) && manual.contains(ROW_LEVEL_TTL.trim())
-    );
+    assert!(manual.contains(&statements(false).join(";\n")));
+    assert!(include_str!("../../../../docs/cockroachdb.md").contains(ROW_LEVEL_TTL.trim()));
     assert!(manual.contains(&statements_for_indexes(false).join(";\n")));
     assert!(statements(true).iter().all(|statement| !statement.contains("INDEX")));
 }
