@@ -87,7 +87,7 @@ async fn two_copies_stay_coherent_and_ride_out_a_database_outage() {
     assert_eq!(get(&b, "/users/1")["name"], "user 1");
     assert_eq!([&a, &b].map(|copy| get(copy, "/stats")["users"]["loads"].clone()), [3, 0]);
     let refused = ["GET /users/999", "GET /users?ids=x", "PUT /users/1", "GET /me"];
-    assert_eq!(refused.map(|line| send(&a, line, "", "").status()), [404, 400, 400, 401]);
+    assert_eq!(refused.map(|line| status(&a, line, "")), [404, 400, 400, 401]);
 
     let events = BufReader::new(send(&b, "GET /events", "", "").into_body().into_reader());
     let name = "'; DROP TABLE users; --";
@@ -105,19 +105,19 @@ async fn two_copies_stay_coherent_and_ride_out_a_database_outage() {
 
     let [used, unused] = [(); 2].map(|()| text(&a, "POST /users/2/login"));
     for _ in 0..12 {
-        assert_eq!(send(&b, "GET /me", &used, "").status(), 200);
+        assert_eq!(status(&b, "GET /me", &used), 200);
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
-    assert_eq!([&used, &unused].map(|token| send(&a, "GET /me", token, "").status()), [200, 401]);
-    assert_eq!(send(&a, "DELETE /me", &used, "").status(), 204);
-    wait_for("the logout", || send(&b, "GET /me", &used, "").status() == 401);
+    assert_eq!([&used, &unused].map(|token| status(&a, "GET /me", token)), [200, 401]);
+    assert_eq!(status(&a, "DELETE /me", &used), 204);
+    wait_for("the logout", || status(&b, "GET /me", &used) == 401);
 
     database.stop();
     wait_for("a stale answer", || {
         get(&b, "/users/1") == json!({"id": 1, "name": name, "stale": true})
     });
     assert_eq!(
-        [send(&b, "GET /users/50", "", "").status(), send(&b, "PUT /users/1", "", "lost").status()],
+        [status(&b, "GET /users/50", ""), send(&b, "PUT /users/1", "", "lost").status().as_u16()],
         [503; 2]
     );
     let metrics = text(&b, "GET /metrics");
