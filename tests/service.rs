@@ -200,14 +200,21 @@ async fn two_copies_start_without_their_store_survive_its_restart_and_stop_clean
         futures::executor::block_on(blocker.batch_execute("COMMIT")).unwrap();
         assert_eq!(write.join().unwrap(), 204);
     });
-    let log = || std::fs::read_to_string(&a.log).unwrap();
-    wait_for("the store to close", || log().contains("the store is closed"));
-    assert!(!log().contains("still under way"), "{}", log());
+    let log = |copy: &Service| std::fs::read_to_string(&copy.log).unwrap();
+    wait_for("the store to close", || log(&a).contains("the store is closed"));
+    assert!(!log(&a).contains("still under way"), "{}", log(&a));
     wait_for("the new name", || get(&b, "/users/4")["name"] == "late");
 
     text(&b, "POST /users/2/login");
     wait_for("the other copy's listener", || get(&b, "/users/2/sign-outs") == 2);
     assert_eq!(get(&b, "/users/1/sign-outs"), 0, "that login was ended, and did not expire");
+
+    // Only `close` waits for a failed delete, and says so when it gives up.
+    store.stop();
+    assert_eq!(send(&b, "PUT /users/4", "", "unsent").status(), 503);
+    b.process.signal("TERM");
+    wait_for("the store to close", || log(&b).contains("the store is closed"));
+    assert!(log(&b).contains("before it could send every invalidation"), "{}", log(&b));
 }
 
 #[test]
