@@ -225,3 +225,23 @@ async fn entries_that_outlast_heavy_churn_expire_on_time() {
     sleep(secs(61)).await;
     assert_eq!(Arc::strong_count(&value), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_limit_of_over_34_years_means_never() {
+    let table = Table::new();
+    for (years, is_kept) in [(34_u32, true), (35, false)] {
+        let limit = years * YEAR;
+        table.set_with(years, 0, Expiry::idle(limit)).await;
+        assert_eq!(table.peek(&years).unwrap().idle, is_kept.then_some(limit));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_narrow_jitter_on_a_long_ttl_keeps_fractions_of_a_second() {
+    let table = Table::builder().expiry(secs(7_200)).jitter(0.000_1).build();
+    for key in 0..100 {
+        table.set(key, 0).await;
+    }
+    let deadlines = table.iter().map(|(_, entry)| entry.deadline);
+    assert!(deadlines.collect::<std::collections::HashSet<_>>().len() > 50);
+}
