@@ -12,6 +12,7 @@ mod rounds;
 mod scale;
 mod speed;
 mod tags;
+#[path = "../../examples/replay/trace.rs"]
 mod trace;
 mod weighted;
 mod workload;
@@ -52,12 +53,9 @@ struct Arguments {
     /// Draws the speeds or the hit ratios in this SVG file
     #[arg(long)]
     chart: Option<PathBuf>,
-    /// Cargo passes this
-    #[arg(long, hide = true)]
-    bench: bool,
 }
 
-fn run(Arguments { parts, traces, weighted, chart, .. }: Arguments) -> Result<(), BoxError> {
+fn run(Arguments { parts, traces, weighted, chart }: Arguments) -> Result<(), BoxError> {
     if let Some(folder) = traces {
         return if weighted {
             weighted::run(&folder)

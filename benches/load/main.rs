@@ -60,9 +60,6 @@ struct Options {
     /// Where to draw offered against completed calls.
     #[arg(long)]
     chart: Option<PathBuf>,
-    /// Cargo passes this.
-    #[arg(long, hide = true)]
-    bench: bool,
 }
 
 fn value() -> String {

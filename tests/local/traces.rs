@@ -1,6 +1,6 @@
 //! The trace files that the `replay` example and the hit-ratio benchmark read.
 
-#[path = "../../benches/compare/trace.rs"]
+#[path = "../../examples/replay/trace.rs"]
 mod trace;
 
 use std::io::Write;

@@ -1,6 +1,5 @@
 //! Drives a table with a trace file, and checks its events against its contents.
 
-#[path = "../benches/compare/trace.rs"]
 mod trace;
 
 use std::path::PathBuf;
