@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use tokio::task::coop;
 
@@ -49,6 +49,21 @@ impl Future for BriefCall {
 #[inline]
 pub(crate) fn charge_next_call() {
     PAID_CALLS.set(0);
+}
+
+/// Spends what is left of the task's budget, so that other tasks run before its next call.
+#[cold]
+pub(crate) fn yield_at_next_call() {
+    /// A task's whole budget. One that Tokio does not limit never runs out.
+    const UNITS: usize = 128;
+    let mut unused = Context::from_waker(Waker::noop());
+    for _ in 0..UNITS {
+        if !coop::has_budget_remaining() {
+            break;
+        }
+        _ = spend(&mut unused);
+    }
+    charge_next_call();
 }
 
 #[inline(never)]

@@ -10,12 +10,13 @@ use super::{Engine, Slot};
 use crate::eviction::Budget;
 use crate::expiry::Flag;
 use crate::pace::ENTRIES_PER_YIELD;
+use crate::sync::{Held, block_for};
 use crate::{Key, Value};
 
 impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) fn clear(&self) -> impl Iterator<Item = usize> {
         self.revoke_all();
-        self.shard_numbers().map(|shard| self.write_shard(shard).clear())
+        self.shard_numbers().map(|shard| self.write_in_bulk(shard).clear())
     }
 
     pub(crate) fn retain(
@@ -31,7 +32,9 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     fn retain_in(&self, shard: usize, keep: &mut impl FnMut(&K, &V) -> bool) -> usize {
-        let _turn = self.shards[shard].retain_turn.lock();
+        let _held = Held::new(self.retain_turns);
+        let _turn = block_for(|| self.shards[shard].retain_turn.lock());
+        let burst = self.burst();
         let seen = self.copy_shard(shard, |slot| slot.meta.raise(Flag::Seen));
         let count = seen.len();
         for (key, copy) in seen {
@@ -39,9 +42,9 @@ impl<K: Key, V: Value> Engine<K, V> {
             let is_live = copy.meta.is_live(self.clock.now_against(copy.meta.deadline()))
                 || self.look(&key, |_, _| ()).is_some();
             if !is_live {
-                self.reap_hash(copy.hash);
+                self.write_shard(shard).in_burst(burst).reap_hash(copy.hash, None);
             } else if !keep(&key, &copy.value) {
-                let mut writer = self.write_shard(shard);
+                let mut writer = self.write_shard(shard).in_burst(burst);
                 if writer.live(copy.hash, &key).is_none_or(|(_, slot)| slot.meta.has(Flag::Seen)) {
                     writer.delete_unseen(copy.hash, &key);
                 }
@@ -57,7 +60,9 @@ impl<K: Key, V: Value> Engine<K, V> {
         let entries = self.read_shard(shard);
         // Cloning is the only safe way to go through one shard.
         let copies = entries.clone().into_iter().map(|(key, slot)| (key, slot.into_inner()));
-        copies.inspect(|(_, copy)| each_with_hash(&entries, copy.hash, &visit)).collect()
+        copies
+            .inspect(|(_, copy)| each_with_hash(&entries, copy.hash, |_, slot| visit(slot)))
+            .collect()
     }
 
     /// Dropping the steps finishes them, since a table must not stay over its budget.
@@ -65,10 +70,10 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.resizes_running.fetch_add(1, SeqCst);
         self.budget.get_or_init(|| Box::new(Budget::new(max, false))).set_max(max);
         // Due entries go before live ones.
-        let reaping = self.shard_numbers().map(|shard| self.write_shard(shard).reap(usize::MAX));
+        let reaping = self.shard_numbers().map(|shard| self.write_in_bulk(shard).reap(usize::MAX));
         let unseated = self.shard_numbers().filter(|_| self.has_unseated.load(SeqCst));
         let seating = unseated.map(|shard| {
-            let mut writer = self.write_shard(shard);
+            let mut writer = self.write_in_bulk(shard);
             writer.edit_all_states(KeyState::forget);
             writer.drain(|writer, key, slot| writer.install(key, slot, 1, 0))
         });

@@ -7,10 +7,14 @@ use super::shard::Shard;
 use super::{Engine, Slot};
 use crate::clock::Tick;
 use crate::contain::contain;
+use crate::events::Burst;
 use crate::eviction::{Seat, Verdicts};
 use crate::hash::KeyHash;
 use crate::pace::charge_next_call;
 use crate::{Error, Event, Key, Value};
+
+/// Evicting more than this for one write is bulk work.
+const FEW_VICTIMS: usize = 32;
 
 pub(super) struct Effects<'a, K: Key, V: Value> {
     pub(super) engine: &'a Engine<K, V>,
@@ -19,6 +23,7 @@ pub(super) struct Effects<'a, K: Key, V: Value> {
     began: Tick,
     pub(super) wakes_expirer: bool,
     has_events: bool,
+    pub(super) burst: Burst,
     pub(super) has_excess_tags: bool,
     /// The most weight that one entry asked the budget for, or 0.
     heaviest: u64,
@@ -38,18 +43,17 @@ pub(super) enum Garbage<K, V> {
 impl<'a, K: Key, V: Value> Effects<'a, K, V> {
     #[inline]
     pub(super) fn new(engine: &'a Engine<K, V>, shard: &'a Shard<K, V>, began: Tick) -> Self {
-        let (wakes_expirer, has_events, has_excess_tags) = Default::default();
-        let (heaviest, verdicts, garbage) = Default::default();
         Self {
             engine,
             shard,
             began,
-            wakes_expirer,
-            has_events,
-            has_excess_tags,
-            heaviest,
-            verdicts,
-            garbage,
+            wakes_expirer: false,
+            has_events: false,
+            burst: Burst::NONE,
+            has_excess_tags: false,
+            heaviest: 0,
+            verdicts: Verdicts::new(),
+            garbage: Vec::new(),
         }
     }
 
@@ -60,7 +64,7 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
 
     #[inline(never)]
     pub(super) fn announce(&mut self, hash: KeyHash, event: Event<K, V>) {
-        self.shard.outbox().staged.lock().push((hash, event));
+        self.shard.outbox().stage(hash, event, self.burst);
         self.has_events = true;
     }
 
@@ -92,6 +96,12 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
         self.engine.budget.get().map(|budget| budget.release(seat));
     }
 
+    #[inline]
+    fn has_many_victims(&self) -> bool {
+        self.verdicts.len() > FEW_VICTIMS
+            && self.verdicts.iter().filter(|verdict| verdict.is_victim).count() > FEW_VICTIMS
+    }
+
     #[inline(never)]
     fn run(&mut self) {
         let (engine, table, weight) = (self.engine, &*self.engine.name, self.heaviest);
@@ -99,13 +109,16 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
             engine.expirer.wake(&engine.weak, &engine.tasks);
         }
         if self.has_events {
-            engine.events.flush(self.shard.outbox());
-            // A subscriber on this thread reads one event for each unit of its own budget.
+            engine.flush(self.shard.outbox());
+            // So a loop of writes sends fewer events in its turn than a subscriber reads in one.
             charge_next_call();
         }
+        let burst = if self.has_many_victims() { engine.burst() } else { self.burst };
         for verdict in &self.verdicts {
             let shard = engine.shard_of(verdict.hash);
-            engine.writer(shard, engine.lock(shard, Some(self.began))).carry_out(*verdict);
+            let mut writer = engine.writer(shard, engine.lock(shard, Some(self.began)));
+            writer.effects.burst = burst;
+            writer.carry_out(*verdict);
         }
         // A resize ends early if writers held all its victims, and they then shed the excess.
         if weight != 0 && engine.resizes_running.load(SeqCst) == 0 {

@@ -39,7 +39,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let steps = from_fn(move || {
             let is_new = hashes.is_empty();
             shard = if is_new { shards.next()? } else { shard };
-            let mut writer = engine.write_shard(shard);
+            let mut writer = engine.write_in_bulk(shard);
             if is_new {
                 hashes = writer.hashes_with(tag.as_ref());
             }

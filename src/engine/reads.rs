@@ -1,4 +1,4 @@
-//! The reads that need no write lock.
+//! The calls that change no live entry.
 //!
 //! A hit is a few cache misses, and the processor overlaps those of successive calls only while
 //! each call is short. So all but the common case is out of line.
@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use dashmap::RwLockReadGuard;
 
-use super::shard::{Entries, is_key};
+use super::shard::{Entries, each_with_hash, is_key, rehash};
 use super::{Engine, Slot};
 use crate::clock::{Glance, NEVER, Tick};
 use crate::expiry::Flag;
-use crate::hash::Query;
+use crate::hash::{KeyHash, Query};
 use crate::stats::Counter;
+use crate::sync::{Held, Marked, block_for};
 use crate::{Key, Value};
 
 /// A reader is held back no longer, since it may hold the very lock that the writer waits for.
@@ -21,13 +22,20 @@ const READER_PATIENCE: Duration = Duration::from_secs(1);
 
 impl<K: Key, V: Value> Engine<K, V> {
     #[inline(always)]
-    pub(super) fn read_shard(&self, shard: usize) -> RwLockReadGuard<'_, Entries<K, V>> {
+    pub(super) fn read_shard(&self, shard: usize) -> Marked<RwLockReadGuard<'_, Entries<K, V>>> {
+        let _held = Held::new(self.locks);
         if self.closed_turnstiles.load(Relaxed) != 0 {
             self.pass_turnstile(shard);
         }
+        let entries = &self.map.shards()[shard];
         #[cfg(test)]
-        crate::sync::explore::wait_while(|| self.map.shards()[shard].is_locked_exclusive());
-        self.map.shards()[shard].read()
+        crate::sync::explore::wait_while(|| entries.is_locked_exclusive());
+        Marked { guard: entries.try_read().unwrap_or_else(|| self.wait_to_read(shard)), _held }
+    }
+
+    #[cold]
+    fn wait_to_read(&self, shard: usize) -> RwLockReadGuard<'_, Entries<K, V>> {
+        block_for(|| self.map.shards()[shard].read())
     }
 
     #[cold]
@@ -97,6 +105,32 @@ impl<K: Key, V: Value> Engine<K, V> {
         let slot = entries.get(hash.wide(), is_key(hash, key))?.1.get();
         let now = self.clock.now();
         slot.meta.is_live(now).then(|| read(slot, now))
+    }
+
+    /// The distinct hashes of a shard's keys. It runs no user code.
+    pub(crate) fn hashes_in(&self, shard: usize) -> Vec<KeyHash> {
+        if self.read_shard(shard).is_empty() {
+            return Vec::new();
+        }
+        // The safe ways through one shard are to clone its entries or to move them.
+        let (mut entries, _) = self.lock(shard, None);
+        let mut hashes = Vec::with_capacity(entries.len());
+        let moved = Entries::with_capacity(entries.len());
+        for pair in std::mem::replace(&mut *entries, moved) {
+            let hash = pair.1.get().hash;
+            entries.insert(hash.wide(), pair, rehash);
+            hashes.push(hash);
+        }
+        drop(entries);
+        hashes.sort_unstable();
+        hashes.dedup();
+        hashes
+    }
+
+    /// Adds the keys that have this hash to `keys`.
+    pub(crate) fn keys_with(&self, hash: KeyHash, keys: &mut Vec<K>) {
+        let entries = self.read_shard(self.shard_of(hash));
+        each_with_hash(&entries, hash, |key, _| keys.push(key.clone()));
     }
 
     #[inline]

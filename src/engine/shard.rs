@@ -57,8 +57,7 @@ impl<K, V> Shard<K, V> {
     }
 
     pub(super) fn outbox(&self) -> &Outbox<K, V> {
-        let (staged, sending) = Default::default();
-        self.outbox.get_or_init(|| Box::new(Outbox { staged, sending }))
+        self.outbox.get_or_init(|| Box::new(Outbox::new()))
     }
 }
 
@@ -71,15 +70,15 @@ pub(super) fn rehash<K, V>((_, slot): &Pair<K, V>) -> u64 {
     slot.get().hash.wide()
 }
 
-/// Shows `visit` every slot with this hash.
+/// Shows `visit` every entry with this hash.
 pub(super) fn each_with_hash<K, V>(
     entries: &Entries<K, V>,
     hash: KeyHash,
-    mut visit: impl FnMut(&Slot<V>),
+    mut visit: impl FnMut(&K, &Slot<V>),
 ) {
-    entries.get(hash.wide(), |(_, slot)| {
+    entries.get(hash.wide(), |(key, slot)| {
         if slot.get().hash == hash {
-            visit(slot.get());
+            visit(key, slot.get());
         }
         false
     });
@@ -93,7 +92,7 @@ pub(super) fn first_deadline<K, V>(
     hash: KeyHash,
 ) -> Tick {
     let mut first = NEVER;
-    each_with_hash(entries, hash, |slot| first = first.min(slot.meta.deadline()));
+    each_with_hash(entries, hash, |_, slot| first = first.min(slot.meta.deadline()));
     states.find(hash.wide(), |state| {
         first = first.min(if state.hash == hash { state.deadline() } else { NEVER });
         false

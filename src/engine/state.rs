@@ -13,14 +13,14 @@ use super::settings::{LoadSettings, Settings, Weigher};
 use super::shard::Shard;
 use super::slot::Slot;
 use crate::clock::{Clock, NEVER};
-use crate::events::{Hub, Outbox};
+use crate::events::{Host, Hub, Outbox};
 use crate::eviction::Budget;
 use crate::expiry::{Expirer, Limits, Rules};
 use crate::hash::KeyHash;
 use crate::load_queue::LoadQueue;
-use crate::pace::Steps;
+use crate::pace::{self, Steps};
 use crate::stats::Counters;
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, LockGroup};
 use crate::tags::Tagging;
 use crate::tasks::Tasks;
 use crate::{Entry, Expiry, Key, TableInfo, Value};
@@ -43,6 +43,9 @@ pub(crate) struct Engine<K, V> {
     /// Searched shard by shard with our own hash, so its keyed methods would find nothing.
     pub(crate) map: DashMap<K, Slot<V>, RandomState>,
     pub(super) shards: Box<[Shard<K, V>]>,
+    /// The locks of its shards and its events.
+    pub(crate) locks: LockGroup,
+    pub(super) retain_turns: LockGroup,
     /// While it is 0, a reader need not fetch its shard's turnstile from memory.
     pub(super) closed_turnstiles: AtomicUsize,
     pub(crate) clock: Clock,
@@ -81,11 +84,14 @@ impl<K: Key, V: Value> Engine<K, V> {
         let Settings { rules, max, weigher, .. } = settings;
         let name = Arc::<str>::from(settings.name);
         let clock = Clock::new();
+        let locks = LockGroup::new();
         let budget = max.map(|max| Box::new(Budget::new(max, weigher.is_some())));
         tracing::debug!(table = &*name, max, "table built");
         Arc::new_cyclic(|weak| Self {
             map: DashMap::with_hasher_and_shard_amount(RandomState::default(), shards),
             shards: (0..shards).map(|_| Shard::new()).collect(),
+            locks,
+            retain_turns: LockGroup::new(),
             closed_turnstiles: AtomicUsize::new(0),
             counters: Counters::new(*CORES),
             tracks_access: settings.tracks_access,
@@ -93,7 +99,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             clock,
             expirer: Expirer::new(name.clone(), clock, settings.expiry_workers),
             earliest_due: AtomicU64::new(NEVER),
-            events: Hub::new(name.clone(), settings.event_buffer),
+            events: Hub::new(Host { name: name.clone(), clock, locks }, settings.event_buffer),
             budget: budget.map_or_else(OnceLock::new, OnceLock::from),
             weigher,
             tagging: settings.tags_by.map(|tags_of| Tagging { tags_of, log: Arc::default() }),
@@ -133,7 +139,17 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// Sends the events that are staged anywhere.
     pub(crate) fn flush_events(&self) {
         let outboxes = self.shards.iter().filter_map(|shard| shard.outbox.get());
-        outboxes.for_each(|outbox| self.events.flush(outbox));
+        outboxes.for_each(|outbox| self.flush(outbox));
+    }
+
+    pub(crate) fn flush(&self, outbox: &Outbox<K, V>) {
+        let flushed = self.events.flush(outbox);
+        if flushed.has_new_backlog {
+            self.expirer.wake(&self.weak, &self.tasks);
+        }
+        if flushed.is_crowded {
+            pace::yield_at_next_call();
+        }
     }
 
     pub(crate) fn outbox_of(&self, hash: KeyHash) -> &Outbox<K, V> {

@@ -3,29 +3,29 @@
 //! A write stages its events in its shard's outbox under the shard's lock, which fixes their
 //! order, and flushes after unlocking. Flushes of one shard take turns, and each sends all that
 //! is staged, so the order holds and a write's events are out when it returns.
+//!
+//! Lock order: an outbox, the channel, the backlogs, an inbox.
 
 use std::collections::BTreeMap;
-use std::panic::AssertUnwindSafe;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
-use futures::{FutureExt, stream};
 use scopeguard::guard;
-use smallvec::SmallVec;
-use tokio::sync::broadcast::{self, error::RecvError};
 
+use super::backlogs::{Backlogs, Flush};
+use super::channel::Channel;
+use super::host::discard;
 use super::inbox::Inbox;
-use super::{Event, Events};
+use super::outbox::Staged;
+use super::{Buffer, Burst, Event, Events, Host, Outbox};
 use crate::contain::contain;
 use crate::hash::KeyHash;
-use crate::sync::{AtomicBool, AtomicUsize, Mutex};
+use crate::sync::{AtomicBool, AtomicUsize, Mutex, spin_for};
 use crate::{Key, Value};
 
 type Filter<K, V> = Box<dyn Fn(&Event<K, V>) -> bool + Send + Sync>;
-/// Most writes have one event, which then shares cache lines with its locks.
-type Staged<K, V> = SmallVec<[(KeyHash, Event<K, V>); 1]>;
 /// By the address of their inbox, so that one of many leaves without a search.
 type Listeners<K, V> = Arc<BTreeMap<usize, Arc<Listener<K, V>>>>;
 
@@ -37,29 +37,10 @@ struct Listener<K, V> {
     is_listening: AtomicBool,
 }
 
-impl<K: Key, V: Value> Listener<K, V> {
-    fn offer(&self, table: &str, event: &Event<K, V>) {
-        if self.is_listening.load(SeqCst) && contain(table, || (self.keep)(event)) == Some(true) {
-            match contain(table, || event.clone()) {
-                Some(copy) => _ = contain(table, || self.inbox.push(copy)),
-                None => self.inbox.miss(),
-            }
-        }
-    }
-}
-
 impl<K, V> Drop for Listener<K, V> {
     fn drop(&mut self) {
         self.inbox.close();
     }
-}
-
-/// One shard's events on their way out.
-pub(crate) struct Outbox<K, V> {
-    /// A write adds to it under the shard's lock.
-    pub(crate) staged: Mutex<Staged<K, V>>,
-    /// Held for a whole flush.
-    pub(crate) sending: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -73,19 +54,26 @@ struct Audience {
 /// Otherwise it could hear of a change that was staged for subscribers who have gone, and not of
 /// its undoing, for which nobody was there.
 pub(crate) struct Hub<K, V> {
-    table: Arc<str>,
-    pub(crate) buffer: usize,
+    host: Host,
+    pub(crate) buffer: Buffer,
     audience: Audience,
     /// Made on first use, since it allocates all its slots.
-    channel: OnceLock<broadcast::Sender<Event<K, V>>>,
+    channel: OnceLock<Box<Mutex<Channel<K, V>>>>,
     /// Watches are under their key's hash, and filtered subscriptions under `None`.
     listeners: LazyLock<DashMap<Option<KeyHash>, Listeners<K, V>, RandomState>>,
+    pub(crate) backlogs: Backlogs<K, V>,
 }
 
 impl<K: Key, V: Value> Hub<K, V> {
-    pub(crate) fn new(table: Arc<str>, buffer: usize) -> Arc<Self> {
-        let (audience, channel, listeners) = Default::default();
-        Arc::new(Self { table, buffer, audience, channel, listeners })
+    pub(crate) fn new(host: Host, buffer: Option<usize>) -> Arc<Self> {
+        Arc::new(Self {
+            host,
+            buffer: Buffer::of(buffer),
+            audience: Audience::default(),
+            channel: OnceLock::new(),
+            listeners: LazyLock::default(),
+            backlogs: Backlogs::new(),
+        })
     }
 
     /// Whether an event for this key is worth building. A watched key's shard has an outbox.
@@ -102,52 +90,99 @@ impl<K: Key, V: Value> Hub<K, V> {
     }
 
     /// The caller holds no lock.
-    pub(crate) fn flush(&self, outbox: &Outbox<K, V>) {
-        let _turn = outbox.sending.lock();
-        let staged = std::mem::take(&mut *outbox.staged.lock());
-        for (hash, event) in staged {
-            let has_listeners = |watched: &_| self.count_of(*watched).load(SeqCst) != 0;
-            for watched in [None, Some(hash)].into_iter().filter(has_listeners) {
-                let listeners = self.listeners.get(&watched).map(|listeners| listeners.clone());
-                for listener in listeners.iter().flat_map(|all| all.values()) {
-                    listener.offer(&self.table, &event);
-                }
+    pub(crate) fn flush(&self, outbox: &Outbox<K, V>) -> Flush {
+        self.host.locked(|| {
+            let _turn = outbox.sending.lock();
+            let Staged { events, burst } = outbox.take();
+            let now = self.host.now();
+            let mut flush = Flush { burst, now, is_crowded: false, has_new_backlog: false };
+            if burst == Burst::NONE {
+                self.backlogs.review_if_abandoned(now);
             }
-            let channel = self.channel.get().filter(|_| self.audience.broadcast.load(SeqCst) != 0);
-            // Sending drops an event, this one or the oldest, and so may run a value's `Drop`.
-            contain(&self.table, move || drop(channel.map(|channel| channel.send(event))));
+            for (hash, event) in &events {
+                self.offer(None, event, &mut flush);
+                self.offer(Some(*hash), event, &mut flush);
+            }
+            let events = events.into_iter().map(|(_, event)| event);
+            match self.channel.get().filter(|_| self.audience.broadcast.load(SeqCst) != 0) {
+                Some(channel) if events.len() > 0 => {
+                    let mut channel =
+                        spin_for(|| channel.try_lock()).unwrap_or_else(|| channel.lock());
+                    channel.send(events, &self.backlogs, &mut flush);
+                }
+                _ => events.for_each(discard),
+            }
+            flush
+        })
+    }
+
+    /// Shows an event to the filtered subscriptions, or to the watches of one hash.
+    #[inline]
+    fn offer(&self, watched: Option<KeyHash>, event: &Event<K, V>, flush: &mut Flush) {
+        if self.count_of(watched).load(SeqCst) == 0 {
+            return;
+        }
+        let Some(listeners) = self.listeners.get(&watched).map(|all| all.clone()) else { return };
+        for listener in listeners.values().filter(|listener| listener.is_listening.load(SeqCst)) {
+            let Listener { keep, inbox, .. } = &**listener;
+            match contain(&self.host.name, || keep(event).then(|| event.clone())) {
+                Some(Some(copy)) => {
+                    let pressure = inbox.push(copy, flush.burst, flush.now);
+                    self.backlogs.note(inbox, pressure, flush);
+                }
+                Some(None) => {}
+                None => inbox.miss(flush.now),
+            }
+        }
+        // If one has left meanwhile, this holds the last of its filter.
+        if let Some(last) = Arc::into_inner(listeners) {
+            discard(last);
         }
     }
 
+    pub(crate) fn review_backlogs(&self) {
+        self.host.locked(|| self.backlogs.review_if_due(self.host.clock.now()));
+    }
+
     pub(crate) fn subscribe(self: &Arc<Self>, flush: impl FnOnce()) -> Events<K, V> {
-        let channel = self.channel.get_or_init(|| broadcast::Sender::new(self.buffer));
+        let channel = self.channel.get_or_init(|| Box::new(Mutex::new(Channel::new(self.buffer))));
         self.audience.broadcast.fetch_add(1, SeqCst);
-        flush();
-        let leave = guard(Arc::downgrade(self), |hub| {
-            hub.upgrade().map(|hub| hub.audience.broadcast.fetch_sub(1, SeqCst));
+        let counted = guard(Arc::downgrade(self), |hub| {
+            if let Some(hub) = hub.upgrade() {
+                hub.audience.broadcast.fetch_sub(1, SeqCst);
+            }
         });
-        Events::new(stream::unfold(channel.subscribe(), receive), leave)
+        flush();
+        let inbox = self.host.locked(|| channel.lock().subscribe(self.host.now()));
+        let leave = guard((counted, inbox.clone()), |(hub, inbox)| {
+            if let Some(hub) = hub.upgrade()
+                && let Some(channel) = hub.channel.get()
+            {
+                channel.lock().unsubscribe(&inbox);
+            }
+        });
+        Events::new(self.host.clone(), inbox, leave)
     }
 
     /// The events that pass `keep`, of all keys or of those with the `watched` hash.
     pub(crate) fn listen(
         self: &Arc<Self>,
         watched: Option<KeyHash>,
-        buffer: usize,
+        buffer: Buffer,
         keep: Filter<K, V>,
         flush: impl FnOnce(),
     ) -> Events<K, V> {
-        let inbox = Arc::new(Inbox::new(buffer));
+        let inbox = Arc::new(Inbox::new(None, buffer, self.host.now()));
         let (id, is_listening) = (Arc::as_ptr(&inbox).addr(), AtomicBool::new(false));
         let listener = Arc::new(Listener { keep, inbox: inbox.clone(), is_listening });
         Arc::make_mut(&mut self.listeners.entry(watched).or_default()).insert(id, listener.clone());
         self.count_of(watched).fetch_add(1, SeqCst);
-        flush();
-        listener.is_listening.store(true, SeqCst);
         let leave = guard(Arc::downgrade(self), move |hub| {
             hub.upgrade().and_then(|hub| hub.remove(watched, id));
         });
-        Events::new(stream::poll_fn(move |cx| inbox.poll(cx)), leave)
+        flush();
+        listener.is_listening.store(true, SeqCst);
+        Events::new(self.host.clone(), inbox, leave)
     }
 
     /// It gives the listener, so that the user's filter is dropped after the lock.
@@ -160,19 +195,4 @@ impl<K: Key, V: Value> Hub<K, V> {
         }
         listener
     }
-}
-
-async fn receive<K: Key, V: Value>(
-    mut receiver: broadcast::Receiver<Event<K, V>>,
-) -> Option<(Event<K, V>, broadcast::Receiver<Event<K, V>>)> {
-    // Unconstrained, or `try_recv` would miss events once the task's budget is spent.
-    let next = tokio::task::unconstrained(receiver.recv());
-    let event = match AssertUnwindSafe(next).catch_unwind().await {
-        Ok(Ok(event)) => event,
-        Ok(Err(RecvError::Lagged(missed))) => Event::Lagged { missed },
-        Ok(Err(RecvError::Closed)) => return None,
-        // The receiver has already moved past the event whose `Clone` panicked.
-        Err(_) => Event::Lagged { missed: 1 },
-    };
-    Some((event, receiver))
 }

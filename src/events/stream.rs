@@ -2,13 +2,19 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
 
-use futures::{FutureExt, Stream, StreamExt};
+use futures::{Stream, StreamExt};
 use tokio::task::coop;
 
-use super::Event;
+use super::inbox::Inbox;
+use super::{Event, Host};
 use crate::{Key, Value};
+
+/// A write that sends an event spends a whole unit of Tokio's budget. So in its turn a subscriber
+/// reads as many events as this many writers send in theirs.
+const EVENTS_PER_UNIT: u8 = 8;
 
 /// A subscription to a table's events, and a [`Stream`] of them. Drop it to unsubscribe.
 ///
@@ -26,17 +32,30 @@ use crate::{Key, Value};
 /// # });
 /// ```
 pub struct Events<K, V> {
-    stream: Pin<Box<dyn Stream<Item = Event<K, V>> + Send + Sync>>,
+    host: Host,
+    inbox: Arc<Inbox<K, V>>,
+    /// Events that it may read before it spends another unit.
+    paid: u8,
     _subscription: Box<dyn Send + Sync>,
 }
 
 impl<K: Key, V: Value> Events<K, V> {
     /// Dropping `subscription` unsubscribes.
     pub(super) fn new(
-        stream: impl Stream<Item = Event<K, V>> + Send + Sync + 'static,
+        host: Host,
+        inbox: Arc<Inbox<K, V>>,
         subscription: impl Send + Sync + 'static,
     ) -> Self {
-        Self { stream: Box::pin(stream.fuse()), _subscription: Box::new(subscription) }
+        let parts = (subscription, host.clone(), inbox.clone());
+        let leave = scopeguard::guard(parts, |(subscription, host, inbox)| {
+            drop(subscription);
+            host.discarding(|| inbox.abandon());
+        });
+        Self { host, inbox, paid: 0, _subscription: Box::new(leave) }
+    }
+
+    fn poll_inbox(&self, reader: Option<&Waker>) -> Poll<Option<Event<K, V>>> {
+        self.host.locked(|| self.inbox.poll(reader, self.host.now()))
     }
 
     /// The next event, or `None` once the table is gone and all its events are read.
@@ -68,7 +87,10 @@ impl<K: Key, V: Value> Events<K, V> {
     /// # });
     /// ```
     pub fn try_recv(&mut self) -> Option<Event<K, V>> {
-        self.stream.next().now_or_never().flatten()
+        match self.poll_inbox(None) {
+            Poll::Ready(event) => event,
+            Poll::Pending => None,
+        }
     }
 }
 
@@ -76,9 +98,12 @@ impl<K: Key, V: Value> Stream for Events<K, V> {
     type Item = Event<K, V>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let budget = ready!(coop::poll_proceed(cx));
-        let event = ready!(self.stream.poll_next_unpin(cx));
-        budget.made_progress();
+        if self.paid == 0 {
+            ready!(coop::poll_proceed(cx)).made_progress();
+            self.paid = EVENTS_PER_UNIT;
+        }
+        let event = ready!(self.poll_inbox(Some(cx.waker())));
+        self.paid -= 1;
         Poll::Ready(event)
     }
 }

@@ -6,6 +6,8 @@ use std::fmt;
 use std::ops::Range;
 
 use super::Table;
+use crate::hash::KeyHash;
+use crate::sync::Held;
 use crate::{Entry, Key, Value};
 
 impl<K: Key, V: Value> Table<K, V> {
@@ -20,7 +22,8 @@ impl<K: Key, V: Value> Table<K, V> {
     /// # });
     /// ```
     pub fn iter(&self) -> Iter<K, V> {
-        Iter { table: self.clone(), shards: self.engine.shard_numbers(), keys: Vec::new() }
+        let shards = self.engine.shard_numbers();
+        Iter { table: self.clone(), shards, hashes: Vec::new(), keys: Vec::new() }
     }
 
     /// The `n` live entries with the most hits, most first. It needs
@@ -39,6 +42,7 @@ impl<K: Key, V: Value> Table<K, V> {
         let (clock, mut best) = (&self.engine.clock, BTreeMap::new());
         // These are dropped once no shard is locked, since a value's `Drop` may look at the table.
         let mut displaced = Vec::new();
+        let _held = Held::new(self.engine.locks);
         // The number keeps entries with equal hits apart.
         for (number, item) in self.engine.map.iter().enumerate() {
             let (meta, rank) = (&item.meta, (Reverse(item.meta.hits()), number));
@@ -72,7 +76,9 @@ impl<K: Key, V: Value> Table<K, V> {
 /// ```
 pub struct Iter<K, V> {
     table: Table<K, V>,
+    /// What is still to come: shards, the hashes of the shard at hand, and the keys of one hash.
     shards: Range<usize>,
+    hashes: Vec<KeyHash>,
     keys: Vec<K>,
 }
 
@@ -86,8 +92,10 @@ impl<K: Key, V: Value> Iterator for Iter<K, V> {
                     return Some((key, entry));
                 }
             }
-            let copies = self.table.engine.copy_shard(self.shards.next()?, |_| {});
-            self.keys.extend(copies.into_iter().map(|(key, _)| key));
+            match self.hashes.pop() {
+                Some(hash) => self.table.engine.keys_with(hash, &mut self.keys),
+                None => self.hashes = self.table.engine.hashes_in(self.shards.next()?),
+            }
         }
     }
 }

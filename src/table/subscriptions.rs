@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 
 use super::Table;
+use crate::events::Buffer;
 use crate::{Event, Events, Key, Value};
 
 impl<K: Key, V: Value> Table<K, V> {
@@ -48,6 +49,7 @@ impl<K: Key, V: Value> Table<K, V> {
         buffer: usize,
         keep: impl Fn(&Event<K, V>) -> bool + Send + Sync + 'static,
     ) -> Events<K, V> {
+        let buffer = Buffer::of(Some(buffer));
         self.engine.events.listen(None, buffer, Box::new(keep), || self.engine.flush_events())
     }
 
@@ -71,6 +73,6 @@ impl<K: Key, V: Value> Table<K, V> {
         let (hub, hash, key) = (&self.engine.events, self.engine.hash(key), key.to_owned().into());
         let outbox = self.engine.outbox_of(hash);
         let keep = Box::new(move |event: &Event<K, V>| event.key() == Some(&key));
-        hub.listen(Some(hash), hub.buffer, keep, || hub.flush(outbox))
+        hub.listen(Some(hash), hub.buffer, keep, || self.engine.flush(outbox))
     }
 }

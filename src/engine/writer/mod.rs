@@ -20,29 +20,38 @@ use super::Engine;
 use super::effects::Effects;
 use super::shard::{Entries, Side, States};
 use crate::clock::{NEVER, Tick};
-use crate::eviction::Verdict;
+use crate::events::Burst;
 use crate::expiry::Reap;
 use crate::hash::KeyHash;
-use crate::sync::{MutexGuard, spin_for};
+use crate::sync::{Held, Marked, MutexGuard, block_for, spin_for};
 use crate::{Key, Value};
 
 /// A write that needs room looks for due entries in this many small batches at most.
 const DUE_BATCHES: usize = 32;
 const DUE_BATCH: usize = 16;
 
+type WriteLock<'a, K, V> = Marked<RwLockWriteGuard<'a, Entries<K, V>>>;
+
 /// A shard's write lock, and the time at which it was taken.
-pub(super) type Locked<'a, K, V> = (RwLockWriteGuard<'a, Entries<K, V>>, Tick);
+pub(super) type Locked<'a, K, V> = (WriteLock<'a, K, V>, Tick);
 
 /// The fields drop in order, so the effects run once both locks are released.
 pub(crate) struct Writer<'a, K: Key, V: Value> {
     /// Locked on first use, which many writes never come to.
     side: Option<MutexGuard<'a, Side<K, V>>>,
-    entries: RwLockWriteGuard<'a, Entries<K, V>>,
-    effects: Effects<'a, K, V>,
+    entries: WriteLock<'a, K, V>,
+    pub(super) effects: Effects<'a, K, V>,
     pub(crate) now: Tick,
 }
 
 impl<K: Key, V: Value> Writer<'_, K, V> {
+    /// Has its events sent as part of `burst`.
+    #[inline]
+    pub(super) fn in_burst(mut self, burst: Burst) -> Self {
+        self.effects.burst = burst;
+        self
+    }
+
     #[inline]
     fn side(&mut self) -> &mut Side<K, V> {
         self.side.get_or_insert_with(|| self.effects.shard.lock_side())
@@ -62,13 +71,15 @@ impl<K: Key, V: Value> Engine<K, V> {
         if self.expirer.is_missing() {
             self.expirer.wake(&self.weak, &self.tasks);
         }
+        let _held = Held::new(self.locks);
         let entries = &self.map.shards()[number];
         #[cfg(test)]
         crate::sync::explore::wait_while(|| entries.is_locked());
-        match entries.try_write() {
+        let (guard, now) = match entries.try_write() {
             Some(entries) => (entries, recent.unwrap_or_else(|| self.clock.now())),
             None => (self.wait_to_write(number), self.clock.now()),
-        }
+        };
+        (Marked { guard, _held }, now)
     }
 
     #[inline(always)]
@@ -83,13 +94,25 @@ impl<K: Key, V: Value> Engine<K, V> {
     #[cold]
     fn wait_to_write(&self, number: usize) -> RwLockWriteGuard<'_, Entries<K, V>> {
         let entries = &self.map.shards()[number];
-        spin_for(|| entries.try_write()).unwrap_or_else(|| {
+        let hold_readers_back = || {
             let _closed = self.shards[number].turnstile.lock();
             self.closed_turnstiles.fetch_add(1, Relaxed);
             let entries = entries.write();
             self.closed_turnstiles.fetch_sub(1, Relaxed);
             entries
-        })
+        };
+        spin_for(|| entries.try_write()).unwrap_or_else(|| block_for(hold_readers_back))
+    }
+
+    /// The burst of events that a job over the whole table may send from here on.
+    pub(super) fn burst(&self) -> Burst {
+        Burst::of_up_to(self.counters.len())
+    }
+
+    /// A writer for the table's own bulk work, whose events a subscriber gets room for.
+    pub(crate) fn write_in_bulk(&self, number: usize) -> Writer<'_, K, V> {
+        let burst = self.burst();
+        self.write_shard(number).in_burst(burst)
     }
 
     pub(crate) fn write_shard(&self, number: usize) -> Writer<'_, K, V> {
@@ -128,12 +151,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         for _ in (0..DUE_BATCHES).take_while(|_| !budget.has_room_for(weight)) {
             // Reset first: a time that is set during the scan then lowers it again by itself.
             self.earliest_due.store(NEVER, SeqCst);
-            let Some((due, shard)) = self.due_times().zip(0..).min() else { return };
+            let due_times = self.shards.iter().map(|shard| shard.due.load(SeqCst));
+            let Some((due, shard)) = due_times.zip(0..).min() else { return };
             self.earliest_due.fetch_min(due, SeqCst);
             if due > self.clock.now() {
                 return;
             }
-            self.write_shard(shard).reap(DUE_BATCH);
+            self.write_in_bulk(shard).reap(DUE_BATCH);
         }
     }
 
@@ -144,19 +168,36 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     /// Evicts up to `limit` entries while the table is over its budget, and says how many.
     pub(super) fn shed(&self, limit: usize) -> usize {
-        let carry_out = |verdict: Verdict| self.write(verdict.hash).carry_out(verdict);
-        let rounds = (0..limit).map_while(|turn| self.budget.get()?.shed(turn));
-        rounds.map(|verdicts| verdicts.into_iter().for_each(carry_out)).count()
+        let mut burst = None;
+        let mut evicted = 0;
+        while evicted < limit
+            && let Some(verdicts) = self.budget.get().and_then(|budget| budget.shed(evicted))
+        {
+            let burst = *burst.get_or_insert_with(|| self.burst());
+            for verdict in verdicts {
+                self.write(verdict.hash).in_burst(burst).carry_out(verdict);
+            }
+            evicted += 1;
+        }
+        evicted
     }
 }
 
+/// The subscribers' backlogs take the number after the last shard's.
 impl<K: Key, V: Value> Reap for Engine<K, V> {
     fn due_times(&self) -> impl ExactSizeIterator<Item = Tick> {
-        self.shards.iter().map(|shard| shard.due.load(SeqCst))
+        (0..self.shards.len() + 1).map(|number| match self.shards.get(number) {
+            Some(shard) => shard.due.load(SeqCst),
+            None => self.events.backlogs.due(),
+        })
     }
 
     fn reap(&self, shard: usize, limit: usize) -> usize {
-        let timers = self.write_shard(shard).reap(limit);
+        if shard == self.shards.len() {
+            self.events.review_backlogs();
+            return 0;
+        }
+        let timers = self.write_in_bulk(shard).reap(limit);
         tracing::trace!(table = &*self.name, shard, timers, "followed up due timers");
         timers
     }

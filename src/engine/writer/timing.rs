@@ -67,7 +67,11 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     /// Removes all that is due under `hash`. Given `seats`, it leaves their release to the caller,
     /// since workers that release one at a time contend for the budget.
     #[inline]
-    pub(super) fn reap_hash(&mut self, hash: KeyHash, mut seats: Option<&mut Vec<Seat>>) {
+    pub(in crate::engine) fn reap_hash(
+        &mut self,
+        hash: KeyHash,
+        mut seats: Option<&mut Vec<Seat>>,
+    ) {
         let now = self.now;
         let is_due =
             |(_, slot): &Pair<K, V>| slot.get().hash == hash && !slot.get().meta.is_live(now);

@@ -1,0 +1,62 @@
+//! The table, as its events know it.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::mem::{ManuallyDrop, needs_drop, replace};
+use std::sync::Arc;
+
+use crate::clock::{Clock, Tick};
+use crate::contain::contain;
+use crate::sync::{Held, LockGroup};
+
+type Garbage = Option<Vec<Box<dyn Any>>>;
+
+// It is `Some` only within `Host::locked`. With no destructor, it works while its thread ends.
+thread_local!(static GARBAGE: RefCell<ManuallyDrop<Garbage>> = const {
+    RefCell::new(ManuallyDrop::new(None))
+});
+
+#[derive(Clone)]
+pub(crate) struct Host {
+    pub(crate) name: Arc<str>,
+    pub(crate) clock: Clock,
+    pub(crate) locks: LockGroup,
+}
+
+impl Host {
+    pub(super) fn now(&self) -> Tick {
+        self.clock.glance().tick
+    }
+
+    /// Runs `work`, which takes the locks of events, and then drops what it has discarded.
+    pub(super) fn locked<R>(&self, work: impl FnOnce() -> R) -> R {
+        self.discarding(|| {
+            let _held = Held::new(self.locks);
+            work()
+        })
+    }
+
+    /// A `locked` for a `Drop`, which runs no user code under a lock and must not panic.
+    pub(super) fn discarding<R>(&self, work: impl FnOnce() -> R) -> R {
+        let exchange = |new| GARBAGE.with_borrow_mut(|garbage| replace(&mut **garbage, new));
+        let _afterwards = scopeguard::guard(exchange(Some(Vec::new())), |outer| {
+            for garbage in exchange(outer).into_iter().flatten() {
+                contain(&self.name, || drop(garbage));
+            }
+        });
+        work()
+    }
+}
+
+/// Drops `value` once the locks of events are released, since its `Drop` may call the table.
+pub(super) fn discard<T: 'static>(value: T) {
+    if !needs_drop::<T>() {
+        return;
+    }
+    let mut value = Some(value);
+    GARBAGE.with_borrow_mut(|garbage| {
+        if let Some(garbage) = garbage.as_mut() {
+            garbage.extend(value.take().map(|value| Box::new(value) as _));
+        }
+    });
+}
