@@ -169,10 +169,11 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {
-    /// Only a loader's error, which callers look for. Any other cause is already in the message.
+    /// What caused a loader's error. That error itself is in the message, and
+    /// [`downcast_ref`](Error::downcast_ref) gives it.
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         let cause = self.0.cause.as_deref().filter(|_| self.0.kind == ErrorKind::Loader);
-        cause.map(|cause| cause as _)
+        cause?.source()
     }
 }
 

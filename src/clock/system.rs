@@ -1,4 +1,4 @@
-//! Linux's monotonic clocks, for threads on which Tokio's clock is the real one.
+//! Linux's clocks, for threads on which Tokio's clock is the real one.
 //!
 //! Only a current-thread runtime can be paused. Asking for the runtime's kind writes to a
 //! reference count that all its workers share, so a thread remembers the answer for a moment.
@@ -6,8 +6,10 @@
 use std::cell::Cell;
 use std::time::Instant;
 
-use rustix::time::{ClockId, clock_getres, clock_gettime};
+use rustix::time::{ClockId, clock_getres};
 use tokio::runtime::{Handle, RuntimeFlavor};
+
+use super::{CAN_PAUSE, suspension};
 
 /// How many microseconds a thread believes that it is in a multi-thread runtime.
 const TRUST: u64 = 1_000;
@@ -15,17 +17,6 @@ const TRUST: u64 = 1_000;
 const TOKIO_READINGS: u8 = 64;
 /// A slower coarse clock could not keep idle limits to 10 ms.
 const COARSEST_NANOS: i64 = 4_000_000;
-
-/// Whether this program's Tokio has `test-util`, without which no clock can be paused. That feature
-/// adds `tokio::time::pause`: a function, which has no size, and hides the byte of the same name.
-#[allow(unused, non_upper_case_globals, reason = "one of the two names is always left over")]
-const CAN_PAUSE: bool = {
-    const pause: u8 = 0;
-    {
-        use tokio::time::*;
-        size_of_val(&pause) == 0
-    }
-};
 
 thread_local! {
     static REAL_UNTIL: Cell<u64> = const { Cell::new(0) };
@@ -39,25 +30,33 @@ pub(super) struct SystemClock {
     offset: u64,
     /// The same in milliseconds, rounded down.
     offset_millis: u64,
-    coarse: ClockId,
+    has_fine_ticks: bool,
+    /// How long the machine had been suspended when the table was built.
+    suspended_before: u64,
 }
 
 impl SystemClock {
     /// A clock that agrees with `convert`, by the tightest of a few tries.
     pub(super) fn new(convert: impl Fn(Instant) -> u64) -> Self {
+        let suspended_before = suspension::total();
         let sample = || {
-            let (before, reading) = (Instant::now(), micros(ClockId::Monotonic));
+            let (before, reading) = (Instant::now(), suspension::micros(ClockId::Monotonic));
             (before.elapsed(), convert(before).wrapping_sub(reading))
         };
         let (_, offset) = sample().min(sample()).min(sample());
-        let step = clock_getres(ClockId::MonotonicCoarse);
-        let is_fine = step.tv_sec == 0 && step.tv_nsec as i64 <= COARSEST_NANOS;
-        let coarse = if is_fine { ClockId::MonotonicCoarse } else { ClockId::Monotonic };
+        let offset = offset.wrapping_sub(suspended_before);
+        let step = clock_getres(ClockId::RealtimeCoarse);
         Self {
             offset,
             offset_millis: offset.cast_signed().div_euclid(1_000).cast_unsigned(),
-            coarse,
+            has_fine_ticks: step.tv_sec == 0 && step.tv_nsec as i64 <= COARSEST_NANOS,
+            suspended_before,
         }
+    }
+
+    /// How long the machine has been suspended since the table was built.
+    pub(super) fn suspended(self) -> u64 {
+        suspension::total() - self.suspended_before
     }
 
     /// Makes this thread check again whether its runtime's clock can be paused.
@@ -67,15 +66,15 @@ impl SystemClock {
 
     #[inline]
     pub(super) fn exact(self) -> Option<u64> {
-        if_real::<1>(|| micros(ClockId::Monotonic)).map(|now| now.wrapping_add(self.offset))
+        if_real::<1>(suspension::uptime).map(|now| now.wrapping_add(self.offset))
     }
 
     /// It moves every few milliseconds, and costs a sixth as much.
     #[inline(always)]
     pub(super) fn coarse_millis(self) -> Option<u64> {
-        let read = || {
-            let reading = clock_gettime(self.coarse);
-            reading.tv_sec as u64 * 1_000 + u64::from(reading.tv_nsec as u32 / 1_000_000)
+        let read = || match self.has_fine_ticks {
+            true => suspension::coarse_uptime_millis(),
+            false => suspension::uptime() / 1_000,
         };
         if_real::<1_000>(read).map(|now| now.wrapping_add(self.offset_millis))
     }
@@ -91,7 +90,7 @@ impl SystemClock {
         let read = || {
             let (cycles, (read_at, _)) = (cycle_counter(), LAST.get());
             if cycles.is_none_or(|cycles| cycles.wrapping_sub(read_at) >= FRESH_CYCLES) {
-                LAST.set((cycles.unwrap_or(0), micros(ClockId::Monotonic)));
+                LAST.set((cycles.unwrap_or(0), suspension::uptime()));
             }
             LAST.get().1
         };
@@ -117,7 +116,7 @@ fn read_if_real() -> Option<u64> {
         TOKIO_READINGS_LEFT.set(left);
         return None;
     }
-    let now = micros(ClockId::Monotonic);
+    let now = suspension::uptime();
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => REAL_UNTIL.set(now + TRUST),
         Ok(_) => TOKIO_READINGS_LEFT.set(TOKIO_READINGS),
@@ -132,10 +131,4 @@ fn cycle_counter() -> Option<u64> {
     return Some(safe_arch::read_timestamp_counter());
     #[cfg(not(target_arch = "x86_64"))]
     None
-}
-
-#[inline]
-fn micros(id: ClockId) -> u64 {
-    let reading = clock_gettime(id);
-    reading.tv_sec as u64 * 1_000_000 + u64::from(reading.tv_nsec as u32 / 1_000)
 }

@@ -21,7 +21,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         // Most overwrites need only a swap: the old entry is surely live, its timer and seat serve
         // the new one, it has no tags, and nobody listens. Timers go by the millisecond.
         let (old, mut meta) = (old.get_mut(), Metadata::new(now, limits));
-        let (filed, deadline) = (old.meta.deadline(), meta.deadline());
+        let (filed, deadline) = (old.meta.deadline_at(now), meta.deadline());
         if filed >= now + MILLISECOND
             && (filed <= deadline || filed <= deadline.next_multiple_of(MILLISECOND))
             && !old.meta.has(Flag::KeyState)

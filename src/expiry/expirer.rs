@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::alarms::Alarms;
-use crate::clock::{Clock, Tick};
+use crate::clock::{Clock, Tick, has_timers};
 use crate::sync::{AtomicBool, Mutex};
 use crate::tasks::Tasks;
 
@@ -91,8 +91,7 @@ impl Run {
     /// The table is held only between awaits, so that the task never keeps it alive.
     async fn work(mut self, table: Weak<impl Reap>) {
         let (runtime, name) = (Handle::current(), &*self.expirer.table);
-        // Tokio has no way to ask: making a timer panics if they are off.
-        if std::panic::catch_unwind(|| tokio::time::sleep(Default::default())).is_err() {
+        if !has_timers() {
             self.then = Status::Barred(runtime.id());
             return tracing::error!(
                 table = name,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::access::{self, Access, Flag};
 use super::packing::{Mold, Packing, Times};
+use super::wall_time::WallTime;
 use crate::Entry;
 use crate::clock::{Clock, Glance, MILLISECOND, NEVER, Tick};
 
@@ -14,12 +15,17 @@ pub(crate) struct Limits {
     ttl: Tick,
     not_after: Tick,
     idle: Tick,
+    wall_time: Option<WallTime>,
     mold: Option<Mold>,
 }
 
 impl Limits {
     pub(super) fn new(ttl: Tick, not_after: Tick, idle: Tick) -> Self {
-        Self { ttl, not_after, idle, mold: None }
+        Self { ttl, not_after, idle, wall_time: None, mold: None }
+    }
+
+    pub(super) fn and_wall_time(self, deadline: WallTime) -> Self {
+        Self { wall_time: Some(deadline), mold: None, ..self }
     }
 
     /// One fixed deadline, whenever the entry is written.
@@ -63,35 +69,37 @@ impl Metadata {
     #[inline(always)]
     pub(crate) fn new(now: Tick, limits: Limits) -> Self {
         let cast = limits.mold.and_then(|mold| mold.cast(now));
-        Self(cast.unwrap_or_else(|| Packing::new(limits.times(now), access::fresh(now))))
+        let pack = || Packing::new(limits.times(now), limits.wall_time, access::fresh(now));
+        Self(cast.unwrap_or_else(pack))
     }
 
     /// After `update`: the idle time restarts.
     pub(crate) fn updated(&self, now: Tick, tracks_access: bool) -> Self {
         let times = self.0.times();
-        self.with(times, if tracks_access || times.idle != NEVER { now } else { 0 })
+        let accessed = if tracks_access || times.idle != NEVER { now } else { 0 };
+        self.with(times, self.0.wall_time(), accessed)
     }
 
     /// After `expire`: both limits are measured from `now`.
     pub(crate) fn retimed(&self, now: Tick, limits: Limits) -> Self {
         let times = Times { created: self.created(), ..limits.times(now) };
-        self.with(times, if limits.idle == NEVER { 0 } else { now })
+        self.with(times, limits.wall_time, if limits.idle == NEVER { 0 } else { now })
     }
 
     /// After a refresh: new limits, with the old entry's last access and hits. An idle limit cannot
     /// go by an access time that was never kept.
     pub(crate) fn refreshed(&self, now: Tick, limits: Limits, tracks_access: bool) -> Self {
         let is_unknown = !tracks_access && self.0.times().idle == NEVER && limits.idle != NEVER;
-        self.with(limits.times(now), if is_unknown { now } else { 0 })
+        self.with(limits.times(now), limits.wall_time, if is_unknown { now } else { 0 })
     }
 
-    fn with(&self, times: Times, accessed: Tick) -> Self {
-        Self(Packing::new(times, self.0.access().carried(accessed)))
+    fn with(&self, times: Times, wall_time: Option<WallTime>, accessed: Tick) -> Self {
+        Self(Packing::new(times, wall_time, self.0.access().carried(accessed)))
     }
 
     /// For the copy that is kept of an expired entry.
     pub(crate) fn stale(&self) -> Self {
-        Self(Packing::boxed(self.0.times(), self.0.access().carried(0), true))
+        Self(Packing::boxed(self.0.times(), None, self.0.access().carried(0), true))
     }
 
     #[inline]
@@ -105,10 +113,16 @@ impl Metadata {
         self.0.times().end(self.0.access())
     }
 
+    /// A `deadline` for a caller that is to compare it with `now`.
+    #[inline(always)]
+    pub(crate) fn deadline_at(&self, now: Tick) -> Tick {
+        self.0.times_at(now).end(self.0.access())
+    }
+
     /// Once this has said no to one thread, it says no to all.
     #[inline(always)]
     pub(crate) fn is_live(&self, now: Tick) -> bool {
-        self.0.times().is_live(self.0.access(), now)
+        self.0.times_at(now).is_live(self.0.access(), now)
     }
 
     /// Where to record a hit, if one comparison with a glance at the clock shows it to be live.
@@ -126,7 +140,7 @@ impl Metadata {
         clock: &Clock,
         count: impl FnOnce() -> Option<u64>,
     ) -> Option<Tick> {
-        let (times, access) = (self.0.times(), self.0.access());
+        let (times, access) = (self.0.times_at(glance.tick), self.0.access());
         let now = clock.sharpen(glance, times.end(access));
         let serial = times.is_live(access, now.tick).then(count)?;
         if serial.is_some() || times.idle != NEVER {

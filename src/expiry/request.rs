@@ -40,6 +40,7 @@ pub(crate) enum Fixed {
     Never,
     After(Duration),
     At(Instant),
+    AtSystemTime(SystemTime),
 }
 
 impl Expiry {
@@ -96,8 +97,8 @@ impl Expiry {
         Self { fixed: Fixed::At(deadline), idle: None }
     }
 
-    /// Expires at a wall-clock time. It is converted now, so a later change of the system's clock
-    /// does not move it.
+    /// Expires at a wall-clock time. Each read checks the system's clock, so the entry is absent
+    /// from then on, even if that clock has jumped ahead. Setting it back extends no life.
     ///
     /// ```
     /// use ebbcache::{Expiry, Table};
@@ -108,10 +109,7 @@ impl Expiry {
     /// assert!(tokens.contains("good") && !tokens.contains("spent"));
     /// ```
     pub fn at_system_time(t: SystemTime) -> Self {
-        match t.duration_since(SystemTime::now()) {
-            Ok(left) => Instant::now().checked_add(left).map_or(Self::NEVER, Self::at),
-            Err(_) => Self::ttl(Duration::ZERO),
-        }
+        Self { fixed: Fixed::AtSystemTime(t), idle: None }
     }
 
     /// Also expires `d` after the last access, if that comes first.

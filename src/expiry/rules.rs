@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::metadata::Limits;
 use super::packing::LONGEST_FINE_LIFE;
+use super::wall_time::{WallTime, time_until};
 use super::{Expiry, Fixed};
 use crate::clock::{self, Clock, NEVER, SECOND, Tick};
 
@@ -45,10 +46,21 @@ impl<K, V> Rules<K, V> {
             Fixed::TablesChoice | Fixed::Never => (NEVER, NEVER),
             Fixed::After(ttl) => (clock::span(ttl), NEVER),
             Fixed::At(deadline) => (NEVER, clock.tick(deadline)),
+            Fixed::AtSystemTime(deadline) => {
+                // The table's clock first, so that the time between the readings extends no life.
+                let now = clock.now();
+                (NEVER, clock::after(now, clock::span(time_until(deadline))))
+            }
         };
         let idle =
             expiry.idle.map(clock::span).filter(|idle| *idle < LONGEST_IDLE).unwrap_or(NEVER);
-        Limits::new(ttl.min(self.longest_life), not_after, idle)
+        let limits = Limits::new(ttl.min(self.longest_life), not_after, idle);
+        match expiry.fixed {
+            Fixed::AtSystemTime(deadline) if not_after != NEVER => {
+                limits.and_wall_time(WallTime::of(deadline))
+            }
+            _ => limits,
+        }
     }
 
     /// Fills in what `asked` leaves to the table. `expiry_by` has a say if there is an entry.

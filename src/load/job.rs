@@ -11,6 +11,7 @@ use tracing::{Instrument, Span};
 
 use super::Claim;
 use super::chain::Chain;
+use crate::clock::instant_now;
 use crate::engine::Engine;
 use crate::load_queue::LoadQueue;
 use crate::{Error, Key, Value};
@@ -56,7 +57,7 @@ impl<K: Key, V: Value> Job<K, V> {
             queue: queue.map(Arc::downgrade).unwrap_or_default(),
             chain,
             span: Span::current(),
-            started: Instant::now(),
+            started: instant_now(),
             timeout: engine.loading.timeout,
         }))
     }
@@ -86,6 +87,6 @@ impl<K: Key, V: Value> Job<K, V> {
     }
 
     pub(crate) fn time_left(&self) -> Duration {
-        self.timeout.saturating_sub(self.started.elapsed())
+        self.timeout.saturating_sub(instant_now() - self.started)
     }
 }

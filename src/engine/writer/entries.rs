@@ -22,7 +22,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     /// The key's live entry. A due one leaves first.
     #[inline]
     pub(crate) fn live(&mut self, hash: KeyHash, key: impl Query<K>) -> Option<(&K, &Slot<V>)> {
-        if self.find(hash, key)?.1.meta.deadline() <= self.now {
+        if self.find(hash, key)?.1.meta.deadline_at(self.now) <= self.now {
             self.reap_hash(hash, None);
         }
         self.find(hash, key)

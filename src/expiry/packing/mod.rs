@@ -12,7 +12,7 @@
 //!
 //! So a head that is above `surely_live_above` needs no closer look. In the dated forms the access
 //! time is short, and the spans run over into the bits that it leaves. Times that no form holds
-//! exactly go in a box.
+//! exactly go in a box, and so does a deadline on the wall clock.
 
 #[cfg(test)]
 mod tests;
@@ -21,6 +21,7 @@ use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::access::{self, Access, SHORT_TIME_BITS, SPARE_SHIFT};
+use super::wall_time::WallTime;
 use crate::clock::{self, EPOCH, GLANCE_MARGIN, Glance, MILLISECOND, NEVER, SECOND, Tick};
 
 const FORM: u64 = 3 << 62;
@@ -48,10 +49,23 @@ pub(super) struct Times {
 }
 
 pub(super) struct Unpacked {
-    pub(super) times: Times,
-    pub(super) access: AtomicU64,
+    created: Tick,
+    /// Whoever sees the wall time pass brings it forward to that moment.
+    deadline: AtomicU64,
+    idle: Tick,
+    wall_time: Option<WallTime>,
+    access: AtomicU64,
     /// It is the copy that is kept of an expired entry.
     pub(super) is_stale: bool,
+}
+
+impl Unpacked {
+    #[cold]
+    fn follow_wall_clock(&self, now: Tick) {
+        if self.wall_time.is_some_and(WallTime::has_passed) {
+            self.deadline.fetch_min(now, Relaxed);
+        }
+    }
 }
 
 pub(super) enum Packing {
@@ -61,23 +75,49 @@ pub(super) enum Packing {
 
 impl Packing {
     /// The time in `access` is in full.
-    pub(super) fn new(times: Times, access: u64) -> Self {
-        match pack(times, access) {
+    pub(super) fn new(times: Times, wall_time: Option<WallTime>, access: u64) -> Self {
+        match pack(times, access).filter(|_| wall_time.is_none()) {
             Some((head, access)) => Self::Packed { head, access: access.into() },
-            None => Self::boxed(times, access, false),
+            None => Self::boxed(times, wall_time, access, false),
         }
     }
 
     #[cold]
-    pub(super) fn boxed(times: Times, access: u64, is_stale: bool) -> Self {
-        Self::Boxed(Box::new(Unpacked { times, access: access.into(), is_stale }))
+    pub(super) fn boxed(
+        Times { created, deadline, idle }: Times,
+        wall_time: Option<WallTime>,
+        access: u64,
+        is_stale: bool,
+    ) -> Self {
+        let (deadline, access) = (deadline.into(), access.into());
+        Self::Boxed(Box::new(Unpacked { created, deadline, idle, wall_time, access, is_stale }))
+    }
+
+    pub(super) fn wall_time(&self) -> Option<WallTime> {
+        match self {
+            Self::Packed { .. } => None,
+            Self::Boxed(unpacked) => unpacked.wall_time,
+        }
+    }
+
+    /// The times, ended at `now` if the wall time has passed.
+    #[inline(always)]
+    pub(super) fn times_at(&self, now: Tick) -> Times {
+        if let Self::Boxed(unpacked) = self {
+            unpacked.follow_wall_clock(now);
+        }
+        self.times()
     }
 
     #[inline(always)]
     pub(super) fn times(&self) -> Times {
         match self {
             Self::Packed { head, access } => unpack(head.get(), access.load(Relaxed)),
-            Self::Boxed(unpacked) => unpacked.times,
+            Self::Boxed(unpacked) => Times {
+                created: unpacked.created,
+                deadline: unpacked.deadline.load(Relaxed),
+                idle: unpacked.idle,
+            },
         }
     }
 
@@ -139,7 +179,9 @@ impl Clone for Packing {
         let access = self.access().word.load(Relaxed);
         match self {
             Self::Packed { head, .. } => Self::Packed { head: *head, access: access.into() },
-            Self::Boxed(unpacked) => Self::boxed(unpacked.times, access, unpacked.is_stale),
+            Self::Boxed(unpacked) => {
+                Self::boxed(self.times(), unpacked.wall_time, access, unpacked.is_stale)
+            }
         }
     }
 }

@@ -22,7 +22,7 @@ fn any_moment(rng: &mut Rng) -> Tick {
 
 fn written_at(now: Tick, ttl: Tick, idle: Tick) -> Packing {
     let times = Times { created: now - now % MILLISECOND, deadline: clock::after(now, ttl), idle };
-    Packing::new(times, access::fresh(now))
+    Packing::new(times, None, access::fresh(now))
 }
 
 fn is_packed(packing: &Packing) -> bool {
@@ -40,7 +40,8 @@ fn any_times_read_back_exactly_and_only_a_live_entry_looks_so_at_a_glance() {
             _ => clock::after(created, any_span(&mut rng)),
         };
         let times = Times { created, deadline, idle: any_span(&mut rng).max(rng.u64(..2) * NEVER) };
-        let packing = Packing::new(times, access::fresh(accessed) | Flag::UsesFull as u64).clone();
+        let packing =
+            Packing::new(times, None, access::fresh(accessed) | Flag::UsesFull as u64).clone();
         assert_eq!((packing.times(), packing.access().time()), (times, accessed));
         if packing.if_surely_live(Glance::at(now)).is_some() {
             assert!(times.idle == NEVER && now + GLANCE_MARGIN <= deadline, "{times:?} {now}");

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::feed::Notice;
 use crate::Expiry;
-use crate::expiry::Fixed;
+use crate::expiry::{Fixed, time_until};
 use crate::tags::Mark;
 
 /// Other nodes wait this long for a node that died while loading.
@@ -284,6 +284,7 @@ impl StoredExpiry {
             Fixed::TablesChoice | Fixed::Never => None,
             Fixed::After(ttl) => Some(ttl),
             Fixed::At(deadline) => Some(deadline - Instant::now()),
+            Fixed::AtSystemTime(deadline) => Some(time_until(deadline)),
         };
         let [ttl, idle] = [ttl, expiry.idle].map(|span| {
             let span = span.filter(|span| *span <= LONGEST_LIMIT)?;
