@@ -85,6 +85,7 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     }
 
     fn with_loader(mut self, loader: UserLoader<K, V>) -> Builder<K, V, WithLoader<K, V>> {
+        self.settings.has_loader = true;
         self.settings.has_batch_loader = loader.takes_batches();
         let Self { settings, local_ttl, keep_reports_for, .. } = self;
         Builder { settings, local_ttl, keep_reports_for, loader: WithLoader(loader) }
@@ -261,7 +262,7 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     /// # });
     /// ```
     pub fn batch_window(mut self, d: Duration) -> Self {
-        self.settings.batch_window = d;
+        self.settings.batch_window = Some(d);
         self
     }
 

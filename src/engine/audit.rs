@@ -1,6 +1,6 @@
 //! Recounts a quiet table's internals, and panics where they disagree.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::Engine;
@@ -13,6 +13,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// Gives the number of claims and of `compute` calls that may still make their change.
     pub(crate) fn audit(&self) -> usize {
         let (mut len, mut claims, mut hidden_weight, mut seated) = (0, 0, 0, Vec::new());
+        let mut pinned = Vec::new();
         for (number, shard) in self.shards.iter().enumerate() {
             let (entries, side) = (self.copy_shard(number, |_| {}), shard.lock_side());
             let mut timed = Vec::new();
@@ -34,7 +35,12 @@ impl<K: Key, V: Value> Engine<K, V> {
                 assert!(!slot.meta.has(Flag::UsesFull) || is_full(), "its hits go uncounted");
                 len += 1;
                 timed.push((slot.hash, slot.meta.deadline()));
-                seated.push((slot.seat, slot.hash, self.weigh(&key, &slot.value)));
+                let share = self.share(&key, &slot.value);
+                assert_eq!(slot.seat.is_pinned(), share.is_pinned);
+                match share.is_pinned {
+                    true => pinned.push((slot.seat, share.weight)),
+                    false => seated.push((slot.seat, slot.hash, share.weight)),
+                }
             }
             let (due, unfiled_from) = (shard.due.load(SeqCst), shard.unfiled_from.load(SeqCst));
             assert!(due == side.timers.next_due() || due < unfiled_from && unfiled_from != NEVER);
@@ -65,6 +71,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         if let Some(budget) = self.budget.get() {
             assert!(seated.iter().all(|(seat, _, weight)| (*seat == Seat::NONE) == (*weight == 0)));
             in_policy = budget.audit();
+            assert_eq!(BTreeSet::from_iter(pinned), BTreeSet::from_iter(budget.audit_pins()));
         }
         seated.retain(|(seat, ..)| *seat != Seat::NONE);
         seated.sort();

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::key_state::KeyState;
 use super::shard::each_with_hash;
 use super::{Engine, Slot};
-use crate::eviction::Budget;
+use crate::eviction::{Budget, Share};
 use crate::expiry::Flag;
 use crate::pace::ENTRIES_PER_YIELD;
 use crate::sync::{Held, block_for};
@@ -68,14 +68,14 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// Dropping the steps finishes them, since a table must not stay over its budget.
     pub(crate) fn resize(&self, max: u64) -> impl Iterator<Item = usize> {
         self.resizes_running.fetch_add(1, SeqCst);
-        self.budget.get_or_init(|| Box::new(Budget::new(max, false))).set_max(max);
+        self.budget.get_or_init(|| Box::new(Budget::of_entries(max))).set_max(max);
         // Due entries go before live ones.
         let reaping = self.shard_numbers().map(|shard| self.write_in_bulk(shard).reap(usize::MAX));
         let unseated = self.shard_numbers().filter(|_| self.has_unseated.load(SeqCst));
         let seating = unseated.map(|shard| {
             let mut writer = self.write_in_bulk(shard);
             writer.edit_all_states(KeyState::forget);
-            writer.drain(|writer, key, slot| writer.install(key, slot, 1, 0))
+            writer.drain(|writer, key, slot| writer.install(key, slot, Share::of(1), 0))
         });
         let shedding =
             from_fn(|| Some(self.shed(ENTRIES_PER_YIELD)).filter(|evicted| *evicted > 0));

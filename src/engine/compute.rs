@@ -68,18 +68,18 @@ impl<K: Key, V: Value> Engine<K, V> {
             Change::SetWith(value, expiry) => Some((value, expiry)),
         }
         .map(|(value, expiry)| {
-            let weight = self.weigh(key, &value);
-            self.make_room(Some(weight));
-            (self.limits(expiry, key, &value), weight, key.clone(), value)
+            let share = self.share(key, &value);
+            self.make_room(Some(share.weight));
+            (self.limits(expiry, key, &value), share, key.clone(), value)
         });
         let mut new;
         let mut writer = self.write(hash);
         let stands = writer.end_compute(hash, key);
         let may_store =
             |(_, _, key, value): &mut (_, _, K, V)| stands && !self.is_outdated(watch, key, value);
-        if let Some((limits, weight, key, value)) = wanted.take_if(may_store) {
+        if let Some((limits, share, key, value)) = wanted.take_if(may_store) {
             new = Some((key, Slot::new(hash, value, Metadata::new(writer.now, limits))));
-            writer.put(&mut new, weight);
+            writer.put(&mut new, share);
         } else if stands && deletes {
             writer.delete_unseen(hash, key);
         }

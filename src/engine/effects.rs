@@ -8,7 +8,7 @@ use super::{Engine, Slot};
 use crate::clock::Tick;
 use crate::contain::contain;
 use crate::events::Burst;
-use crate::eviction::{Seat, Verdicts};
+use crate::eviction::{Seat, Share, Verdicts};
 use crate::hash::KeyHash;
 use crate::pace::charge_next_call;
 use crate::{Error, Event, Key, Value};
@@ -25,8 +25,9 @@ pub(super) struct Effects<'a, K: Key, V: Value> {
     has_events: bool,
     pub(super) burst: Burst,
     pub(super) has_excess_tags: bool,
-    /// The most weight that one entry asked the budget for, or 0.
-    heaviest: u64,
+    has_taken_a_seat: bool,
+    /// The weight of an entry that had no room even with all others evicted, or 0.
+    refused_weight: u64,
     verdicts: Verdicts,
     garbage: Vec<Garbage<K, V>>,
 }
@@ -51,7 +52,8 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
             has_events: false,
             burst: Burst::NONE,
             has_excess_tags: false,
-            heaviest: 0,
+            has_taken_a_seat: false,
+            refused_weight: 0,
             verdicts: Verdicts::new(),
             garbage: Vec::new(),
         }
@@ -75,18 +77,25 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
         }
     }
 
-    /// Makes `seat` one of this weight, and says whether that fits in the budget. The victims
+    /// Makes `seat` one with this share, and says whether that fits in the budget. The victims
     /// leave after the lock.
     #[inline]
-    pub(super) fn reseat(&mut self, seat: &mut Seat, hash: KeyHash, weight: u64) -> bool {
+    pub(super) fn reseat(&mut self, seat: &mut Seat, hash: KeyHash, share: Share) -> bool {
         let Some(budget) = self.engine.budget.get() else { return true };
-        if budget.weight_of(*seat) == weight {
+        if budget.serves(*seat, share) {
             budget.touch(*seat);
             return true;
         }
-        let admitted = budget.admit(hash, weight, budget.release(*seat), &mut self.verdicts);
+        let is_proven = budget.release(*seat);
+        let admitted = match share.is_pinned {
+            true => budget.pin(share.weight),
+            false => budget.admit(hash, share.weight, is_proven, &mut self.verdicts),
+        };
         *seat = admitted.unwrap_or(Seat::NONE);
-        self.heaviest = self.heaviest.max(weight);
+        self.has_taken_a_seat = true;
+        if admitted.is_none() {
+            self.refused_weight = share.weight;
+        }
         admitted.is_some()
     }
 
@@ -104,7 +113,7 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
 
     #[inline(never)]
     fn run(&mut self) {
-        let (engine, table, weight) = (self.engine, &*self.engine.name, self.heaviest);
+        let (engine, table) = (self.engine, &*self.engine.name);
         if self.wakes_expirer {
             engine.expirer.wake(&engine.weak, &engine.tasks);
         }
@@ -120,12 +129,13 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
             writer.effects.burst = burst;
             writer.carry_out(*verdict);
         }
-        // A resize ends early if writers held all its victims, and they then shed the excess.
-        if weight != 0 && engine.resizes_running.load(SeqCst) == 0 {
+        // A pinned entry leaves an excess. So does a resize, if writers held all its victims.
+        if self.has_taken_a_seat && engine.resizes_running.load(SeqCst) == 0 {
             engine.shed(usize::MAX);
         }
-        if engine.budget.get().is_some_and(|budget| weight > budget.max()) {
-            tracing::warn!(table, weight, "evicted an entry heavier than the budget");
+        if self.refused_weight != 0 && engine.budget.get().is_some_and(|budget| !budget.is_zero()) {
+            let weight = self.refused_weight;
+            tracing::warn!(table, weight, "evicted an entry heavier than the unpinned budget");
         }
         if self.has_excess_tags {
             tracing::warn!(table, "evicted an entry with over 64 tags, or a tag over 1 KiB");
@@ -140,7 +150,7 @@ impl<K: Key, V: Value> Drop for Effects<'_, K, V> {
     #[inline]
     fn drop(&mut self) {
         let has_news = self.wakes_expirer | self.has_events | self.has_excess_tags;
-        if has_news | (self.heaviest != 0) | !self.garbage.is_empty() {
+        if has_news | self.has_taken_a_seat | !self.garbage.is_empty() {
             self.run();
         }
     }

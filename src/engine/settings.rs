@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 use crate::clock::{NEVER, Tick};
+use crate::eviction::{Budget, Share};
 use crate::expiry::Rules;
 use crate::load_queue::{LoadQueue, Merging};
 use crate::tags::TagsBy;
@@ -13,7 +14,11 @@ use crate::tags::TagsBy;
 /// Where merging stops unless `max_batch` is set. Some databases take no longer `IN` list.
 const MERGED_KEYS: usize = 1_000;
 
-pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u64 + Send + Sync>;
+const DEFAULT_BATCH_WINDOW: Duration = Duration::from_millis(1);
+
+type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u64 + Send + Sync>;
+type PinIf<K, V> = Box<dyn Fn(&K, &V) -> bool + Send + Sync>;
+pub(super) type ShareOf<K, V> = Box<dyn Fn(&K, &V) -> Share + Send + Sync>;
 
 pub(crate) struct Settings<K, V> {
     pub(crate) name: String,
@@ -22,13 +27,15 @@ pub(crate) struct Settings<K, V> {
     pub(crate) event_buffer: Option<usize>,
     pub(crate) tracks_access: bool,
     pub(crate) runtime: Option<Handle>,
-    pub(crate) max: Option<u64>,
-    pub(crate) weigher: Option<Weigher<K, V>>,
+    pub(crate) max_entries: Option<u64>,
+    pub(crate) max_weight: Option<(u64, Weigher<K, V>)>,
+    pub(crate) pin_if: Option<PinIf<K, V>>,
     pub(crate) tags_by: Option<TagsBy<K, V>>,
     pub(crate) max_concurrent_loads: Option<usize>,
     pub(crate) is_shared: bool,
+    pub(crate) has_loader: bool,
     pub(crate) has_batch_loader: bool,
-    pub(crate) batch_window: Duration,
+    pub(crate) batch_window: Option<Duration>,
     pub(crate) loading: LoadSettings,
 }
 
@@ -44,13 +51,35 @@ pub(crate) struct LoadSettings {
     pub(crate) max_batch: Option<usize>,
 }
 
-impl<K, V> Settings<K, V> {
+impl<K: 'static, V: 'static> Settings<K, V> {
+    /// `None` if nothing bounds the table, and a later `resize` can take each entry for 1.
+    pub(super) fn budget(&self) -> Option<Budget> {
+        let max_entries = self.max_entries.filter(|max| *max != u64::MAX);
+        match (&self.max_weight, max_entries) {
+            (Some((max, _)), _) => Some(Budget::of_weight(*max, max_entries)),
+            (None, None) if self.pin_if.is_none() => None,
+            (None, _) => Some(Budget::of_entries(max_entries.unwrap_or(u64::MAX))),
+        }
+    }
+
+    /// One closure for both settings, so that a write to a table with neither tests only once.
+    pub(super) fn take_share_of(&mut self) -> Option<ShareOf<K, V>> {
+        let weigher = self.max_weight.take().map(|(_, weigher)| weigher);
+        let pin_if = self.pin_if.take();
+        if weigher.is_none() && pin_if.is_none() {
+            return None;
+        }
+        Some(Box::new(move |key, value| Share {
+            weight: weigher.as_ref().map_or(1, |weigher| weigher(key, value).max(1)),
+            is_pinned: pin_if.as_ref().is_some_and(|pin_if| pin_if(key, value)),
+        }))
+    }
+
     /// `None` if no load ever waits.
     pub(super) fn load_queue(&self) -> Option<Arc<LoadQueue>> {
-        let merging = (self.has_batch_loader && !self.batch_window.is_zero()).then(|| Merging {
-            window: self.batch_window,
-            max_keys: self.loading.max_batch.unwrap_or(MERGED_KEYS),
-        });
+        let window = self.batch_window.unwrap_or(DEFAULT_BATCH_WINDOW);
+        let merging = (self.has_batch_loader && !window.is_zero())
+            .then(|| Merging { window, max_keys: self.loading.max_batch.unwrap_or(MERGED_KEYS) });
         let turns = self.max_concurrent_loads.or(merging.map(|_| usize::MAX))?;
         Some(LoadQueue::new(turns, merging))
     }
@@ -65,13 +94,15 @@ impl<K, V> Default for Settings<K, V> {
             event_buffer: None,
             tracks_access: true,
             runtime: None,
-            max: None,
-            weigher: None,
+            max_entries: None,
+            max_weight: None,
+            pin_if: None,
             tags_by: None,
             max_concurrent_loads: None,
             is_shared: false,
+            has_loader: false,
             has_batch_loader: false,
-            batch_window: Duration::from_millis(1),
+            batch_window: None,
             loading: LoadSettings {
                 timeout: Duration::from_secs(30),
                 not_found_ttl: 0,

@@ -9,12 +9,12 @@ use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 
-use super::settings::{LoadSettings, Settings, Weigher};
+use super::settings::{LoadSettings, Settings, ShareOf};
 use super::shard::Shard;
 use super::slot::Slot;
 use crate::clock::{Clock, NEVER};
 use crate::events::{Host, Hub, Outbox};
-use crate::eviction::Budget;
+use crate::eviction::{Budget, Share};
 use crate::expiry::{Expirer, Limits, Rules};
 use crate::hash::KeyHash;
 use crate::load_queue::LoadQueue;
@@ -57,7 +57,7 @@ pub(crate) struct Engine<K, V> {
     pub(super) earliest_due: AtomicU64,
     pub(crate) events: Arc<Hub<K, V>>,
     pub(super) budget: OnceLock<Box<Budget>>,
-    pub(super) weigher: Option<Weigher<K, V>>,
+    share_of: Option<ShareOf<K, V>>,
     pub(crate) tagging: Option<Tagging<K, V>>,
     /// The part of the budget that key states take, which `weight` must not show.
     pub(super) hidden_weight: AtomicU64,
@@ -76,16 +76,17 @@ pub(crate) struct Engine<K, V> {
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
-    pub(crate) fn new(settings: Settings<K, V>) -> Arc<Self> {
-        let shards = shards_for(settings.max.filter(|_| settings.weigher.is_none()));
+    pub(crate) fn new(mut settings: Settings<K, V>) -> Arc<Self> {
+        let shards = shards_for(settings.max_entries);
         #[cfg(test)]
         let shards = if crate::sync::explore::is_exploring() { 2 } else { shards };
         let load_queue = settings.load_queue();
-        let Settings { rules, max, weigher, .. } = settings;
+        let budget = settings.budget().map(Box::new);
+        let share_of = settings.take_share_of();
         let name = Arc::<str>::from(settings.name);
         let clock = Clock::new();
         let locks = LockGroup::new();
-        let budget = max.map(|max| Box::new(Budget::new(max, weigher.is_some())));
+        let max = budget.as_ref().map(|budget| budget.max());
         tracing::debug!(table = &*name, max, "table built");
         Arc::new_cyclic(|weak| Self {
             map: DashMap::with_hasher_and_shard_amount(RandomState::default(), shards),
@@ -95,13 +96,13 @@ impl<K: Key, V: Value> Engine<K, V> {
             closed_turnstiles: AtomicUsize::new(0),
             counters: Counters::new(*CORES),
             tracks_access: settings.tracks_access,
-            rules: rules.prepared(&clock),
+            rules: settings.rules.prepared(&clock),
             clock,
             expirer: Expirer::new(name.clone(), clock, settings.expiry_workers),
             earliest_due: AtomicU64::new(NEVER),
             events: Hub::new(Host { name: name.clone(), clock, locks }, settings.event_buffer),
             budget: budget.map_or_else(OnceLock::new, OnceLock::from),
-            weigher,
+            share_of,
             tagging: settings.tags_by.map(|tags_of| Tagging { tags_of, log: Arc::default() }),
             hidden_weight: AtomicU64::new(0),
             has_unseated: AtomicBool::new(max.is_none()),
@@ -161,12 +162,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.rules.limits(expiry, key, value, &self.clock)
     }
 
-    pub(crate) fn weigh(&self, key: &K, value: &V) -> u64 {
-        self.weigher.as_ref().map_or(1, |weigher| weigher(key, value))
+    #[inline]
+    pub(crate) fn share(&self, key: &K, value: &V) -> Share {
+        self.share_of.as_ref().map_or(Share::of(1), |share_of| share_of(key, value))
     }
 
     pub(crate) fn weight(&self) -> u64 {
-        match self.budget.get().filter(|_| self.weigher.is_some()) {
+        match self.budget.get().filter(|budget| budget.is_weighted()) {
             Some(budget) => budget.total().saturating_sub(self.hidden_weight.load(Relaxed)),
             None => self.counters.len() as u64,
         }

@@ -4,6 +4,7 @@ use super::shard::is_key;
 use super::writer::{Locked, label};
 use super::{Engine, Slot, Writer};
 use crate::clock::MILLISECOND;
+use crate::eviction::Share;
 use crate::expiry::{Flag, Limits, Metadata};
 use crate::hash::{KeyHash, Query};
 use crate::{Entry, Expiry, Key, Value};
@@ -11,12 +12,12 @@ use crate::{Entry, Expiry, Key, Value};
 impl<K: Key, V: Value> Engine<K, V> {
     #[inline]
     pub(crate) fn set(&self, key: K, value: V, expiry: Expiry) -> Option<V> {
-        let (hash, weight) = (self.hash(&key), self.weigh(&key, &value));
+        let (hash, share) = (self.hash(&key), self.share(&key, &value));
         let limits = self.limits(expiry, &key, &value);
         let shard = self.shard_of(hash);
-        let (mut entries, now) = self.lock(shard, Some(self.make_room(Some(weight))));
+        let (mut entries, now) = self.lock(shard, Some(self.make_room(Some(share.weight))));
         let Some((_, old)) = entries.get_mut(hash.wide(), is_key(hash, &key)) else {
-            return self.put(key, value, hash, limits, weight, (entries, now));
+            return self.put(key, value, hash, limits, share, (entries, now));
         };
         // Most overwrites need only a swap: the old entry is surely live, its timer and seat serve
         // the new one, it has no tags, and nobody listens. Timers go by the millisecond.
@@ -27,20 +28,20 @@ impl<K: Key, V: Value> Engine<K, V> {
             && !old.meta.has(Flag::KeyState)
             && self.tagging.is_none()
             && !self.events.wants(&self.shards[shard].outbox, hash)
-            && self.inherit_seat(old, &mut meta, weight)
+            && self.inherit_seat(old, &mut meta, share)
         {
             old.meta = meta;
             return Some(std::mem::replace(&mut old.value, value));
         }
         // The write will ask whether the entry is live, which a recent time cannot tell.
-        self.put(key, value, hash, limits, weight, (entries, self.clock.now()))
+        self.put(key, value, hash, limits, share, (entries, self.clock.now()))
     }
 
-    /// Whether the `old` entry's seat serves one of this weight. If so, the write counts as a use.
+    /// Whether the `old` entry's seat serves one with this share. If so, the write counts as a use.
     #[inline(always)]
-    pub(super) fn inherit_seat(&self, old: &Slot<V>, new: &mut Metadata, weight: u64) -> bool {
+    pub(super) fn inherit_seat(&self, old: &Slot<V>, new: &mut Metadata, share: Share) -> bool {
         let Some(budget) = self.budget.get() else { return true };
-        let serves = budget.weight_of(old.seat) == weight;
+        let serves = budget.serves(old.seat, share);
         new.set(Flag::UsesFull, serves && (old.meta.has(Flag::UsesFull) || budget.touch(old.seat)));
         serves
     }
@@ -53,13 +54,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         value: V,
         hash: KeyHash,
         limits: Limits,
-        weight: u64,
+        share: Share,
         locked: Locked<'_, K, V>,
     ) -> Option<V> {
         let mut new;
         let mut writer = self.writer(self.shard_of(hash), locked);
         new = Some((key, Slot::new(hash, value, Metadata::new(writer.now, limits))));
-        writer.put(&mut new, weight);
+        writer.put(&mut new, share);
         drop(writer);
         new.map(|(_, old)| old.value)
     }
@@ -77,14 +78,14 @@ impl<K: Key, V: Value> Engine<K, V> {
         limits: Limits,
         is_allowed: impl FnOnce(&mut Writer<'_, K, V>, &K, &V) -> bool,
     ) -> bool {
-        let (hash, weight) = (self.hash(&key), self.weigh(&key, &value));
+        let (hash, share) = (self.hash(&key), self.share(&key, &value));
         let mut new;
-        let mut writer = self.write_at(hash, self.make_room(Some(weight)));
+        let mut writer = self.write_at(hash, self.make_room(Some(share.weight)));
         if !is_allowed(&mut writer, &key, &value) {
             return false;
         }
         new = Some((key, Slot::new(hash, value, Metadata::new(writer.now, limits))));
-        writer.put(&mut new, weight);
+        writer.put(&mut new, share);
         true
     }
 
@@ -99,11 +100,11 @@ impl<K: Key, V: Value> Engine<K, V> {
             return None;
         };
         new = Slot::new(hash, f(&old.value), old.meta.updated(now, self.tracks_access));
-        let weight = self.weigh(stored, &new.value);
+        let share = self.share(stored, &new.value);
         let label = label(self.tagging.as_ref(), stored, &new.value);
         result = new.value.clone();
         writer.revoke(hash, key);
-        writer.replace(key, &mut new, weight, label);
+        writer.replace(key, &mut new, share, label);
         Some(result)
     }
 
@@ -124,10 +125,10 @@ impl<K: Key, V: Value> Engine<K, V> {
             Some(old) => old.meta.updated(now, self.tracks_access),
             None => Metadata::new(now, self.limits(if_new, &key, &value)),
         };
-        let weight = self.weigh(&key, &value);
+        let share = self.share(&key, &value);
         entry = meta.describe(value.clone(), &self.clock);
         new = Some((key, Slot::new(hash, value, meta)));
-        writer.put(&mut new, weight);
+        writer.put(&mut new, share);
         entry
     }
 

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use crate::hash::KeyHash;
 
-pub(super) const INDEX_BITS: u32 = 27;
+pub(super) const INDEX_BITS: u32 = 26;
 const INDEX_MASK: u32 = (1 << INDEX_BITS) - 1;
 /// The top index is kept to mean that an entry has none.
 const MAX_INDEXES: usize = INDEX_MASK as usize;

@@ -128,6 +128,15 @@ impl Expiry {
         Self { fixed: self.fixed, idle: Some(d) }
     }
 
+    /// Takes each limit that `later` names. `NEVER` names both.
+    pub(crate) fn amended_by(self, later: Self) -> Self {
+        match later.fixed {
+            Fixed::Never if later.idle.is_none() => later,
+            Fixed::Never | Fixed::TablesChoice => Self { idle: later.idle.or(self.idle), ..self },
+            fixed => Self { fixed, idle: later.idle.or(self.idle) },
+        }
+    }
+
     /// Fills in what this one leaves to the table.
     pub(super) fn or(self, fallback: Self) -> Self {
         match self.fixed {

@@ -33,6 +33,18 @@ impl<K, V> Rules<K, V> {
         Self { constant: is_constant.then(|| self.resolve(self.default, clock).molded()), ..self }
     }
 
+    /// Whether the table gives its entries any limit.
+    pub(crate) fn ends_entries(&self) -> bool {
+        let is_dated = matches!(self.default.fixed, Fixed::At(_) | Fixed::AtSystemTime(_));
+        let has_idle_limit = idle_limit(self.default) != NEVER;
+        self.may_choose_a_ttl() || is_dated || has_idle_limit || self.longest_life != NEVER
+    }
+
+    pub(crate) fn may_choose_a_ttl(&self) -> bool {
+        self.by.is_some()
+            || matches!(self.default.fixed, Fixed::After(ttl) if clock::span(ttl) != NEVER)
+    }
+
     #[inline]
     pub(crate) fn limits(&self, asked: Expiry, key: &K, value: &V, clock: &Clock) -> Limits {
         match (asked, self.constant) {
@@ -52,9 +64,7 @@ impl<K, V> Rules<K, V> {
                 (NEVER, clock::after(now, clock::span(time_until(deadline))))
             }
         };
-        let idle =
-            expiry.idle.map(clock::span).filter(|idle| *idle < LONGEST_IDLE).unwrap_or(NEVER);
-        let limits = Limits::new(ttl.min(self.longest_life), not_after, idle);
+        let limits = Limits::new(ttl.min(self.longest_life), not_after, idle_limit(expiry));
         match expiry.fixed {
             Fixed::AtSystemTime(deadline) if not_after != NEVER => {
                 limits.and_wall_time(WallTime::of(deadline))
@@ -82,4 +92,8 @@ impl<K, V> Rules<K, V> {
         }
         chosen
     }
+}
+
+fn idle_limit(expiry: Expiry) -> Tick {
+    expiry.idle.map(clock::span).filter(|idle| *idle < LONGEST_IDLE).unwrap_or(NEVER)
 }

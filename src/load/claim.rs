@@ -185,9 +185,9 @@ impl<K: Key, V: Value> Claim<K, V> {
             Some(_) => Limits::until(until),
             None => engine.limits(Expiry::DEFAULT, &key, &value),
         };
-        let weight = engine.weigh(&key, &value);
+        let share = engine.share(&key, &value);
         let mut new;
-        let mut writer = engine.write_at(hash, engine.make_room(Some(weight)));
+        let mut writer = engine.write_at(hash, engine.make_room(Some(share.weight)));
         let is_outdated = engine.is_outdated(self.flight.watch.as_deref(), &key, &value);
         if is_outdated {
             self.flight.is_outdated.store(true, SeqCst);
@@ -205,7 +205,7 @@ impl<K: Key, V: Value> Claim<K, V> {
         // Either write ends the claim.
         if until > writer.now {
             new = Some((key, Slot::new(hash, kept, meta.clone())));
-            writer.put(&mut new, weight);
+            writer.put(&mut new, share);
         } else {
             writer.delete_unseen(hash, &key);
         }

@@ -1,12 +1,16 @@
 //! Building a table on a store.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::node::Node;
-use crate::builder::{Builder, WithLoader, build_table};
+use crate::builder::{Builder, WithLoader};
 use crate::load::UserLoader;
 use crate::{Error, Key, SharedTable, Store, Value, clock};
+
+const DEFAULT_LOCAL_TTL: Duration = Duration::from_secs(60);
 
 impl<K, V> Builder<K, V>
 where
@@ -65,10 +69,11 @@ impl<K: Key + Serialize + DeserializeOwned, V: Value, L> Builder<K, V, L> {
         store: &Store,
         loader: fn(L) -> Option<UserLoader<K, V>>,
     ) -> Result<SharedTable<K, V>, Error> {
-        self.settings.rules.longest_life = clock::span(self.local_ttl);
+        self.settings.rules.longest_life = clock::span(self.local_ttl.unwrap_or(DEFAULT_LOCAL_TTL));
         self.settings.is_shared = true;
-        let (table, loader) = (build_table(self.settings), loader(self.loader));
-        let node = Node::join(&table.engine, store, loader, self.keep_reports_for)?;
+        let keep_reports_for = self.keep_reports_for;
+        let (table, state) = self.finish();
+        let node = Node::join(&table.engine, store, loader(state), keep_reports_for)?;
         Ok(SharedTable { node, table })
     }
 }

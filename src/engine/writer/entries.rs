@@ -12,7 +12,7 @@ use crate::clock::{NEVER, Tick};
 use crate::engine::effects::{Effects, Garbage};
 use crate::engine::shard::{Pair, is_key, rehash};
 use crate::engine::{KeyState, Slot};
-use crate::eviction::Verdict;
+use crate::eviction::{Share, Verdict};
 use crate::expiry::{Flag, Metadata};
 use crate::hash::{KeyHash, Query};
 use crate::stats::Counter;
@@ -45,11 +45,11 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     /// Stores an entry as a write does. If that replaces a live one, `new` is left with it. The
     /// caller owns `new`, so that whatever is left in it is dropped after the lock.
     #[inline(always)]
-    pub(crate) fn put(&mut self, new: &mut Option<(K, Slot<V>)>, weight: u64) {
+    pub(crate) fn put(&mut self, new: &mut Option<(K, Slot<V>)>, share: Share) {
         let (engine, Some((key, slot))) = (self.effects.engine, &mut *new) else { return };
         let label = label(engine.tagging.as_ref(), key, &slot.value);
         if self.revoke(slot.hash, &*key) {
-            return self.replace(&*key, slot, weight, label);
+            return self.replace(&*key, slot, share, label);
         }
         if self.effects.is_heard(slot.hash) {
             let event = Event::Added { key: key.clone(), entry: engine.describe(slot) };
@@ -58,7 +58,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         engine.counters.add(Counter::Added, 1);
         let Some((key, slot)) = new.take() else { return };
         if label.is_none_or(|label| self.tag(slot.hash, label)) {
-            self.install(key, slot, weight, NEVER);
+            self.install(key, slot, share, NEVER);
         } else {
             self.discard(key, slot, Counter::Evicted);
         }
@@ -69,7 +69,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         &mut self,
         key: impl Query<K>,
         new: &mut Slot<V>,
-        weight: u64,
+        share: Share,
         label: Label<K>,
     ) {
         let (hash, now) = (new.hash, self.now);
@@ -83,11 +83,11 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
                 let (old, entry) = (slot.value.clone(), ScopeGuard::into_inner(entry));
                 effects.announce(hash, Event::Replaced { key, entry, old });
             }
-            let has_seat = effects.engine.inherit_seat(slot, &mut new.meta, weight);
+            let has_seat = effects.engine.inherit_seat(slot, &mut new.meta, share);
             new.seat = slot.seat;
             swap(slot, new);
             fits && slot.meta.is_live(now)
-                && (has_seat || effects.reseat(&mut slot.seat, hash, weight))
+                && (has_seat || effects.reseat(&mut slot.seat, hash, share))
         });
         match label {
             Some(label) if stays || !fits => _ = self.tag(hash, label),
@@ -132,10 +132,10 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         &mut self,
         key: K,
         mut slot: Slot<V>,
-        weight: u64,
+        share: Share,
         filed: Tick,
     ) {
-        if slot.meta.is_live(self.now) && self.effects.reseat(&mut slot.seat, slot.hash, weight) {
+        if slot.meta.is_live(self.now) && self.effects.reseat(&mut slot.seat, slot.hash, share) {
             self.insert(key, slot, filed);
         } else {
             self.discard(key, slot, Counter::Evicted);

@@ -14,7 +14,7 @@ use crate::contain::contain;
 use crate::engine::effects::Garbage;
 use crate::engine::shard::is_key;
 use crate::engine::{Flight, KeyState, Slot};
-use crate::eviction::Seat;
+use crate::eviction::{Seat, Share};
 use crate::expiry::Flag;
 use crate::hash::{ByteCount, KeyHash, Query};
 use crate::tags::ShortMark;
@@ -144,11 +144,10 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         if until <= self.now {
             return;
         }
-        let weight = self.weigh_absence(key, absence.as_ref().err());
+        let share = Share::of(self.weigh_absence(key, absence.as_ref().err()));
         self.edit_state(hash, key, |writer, state| {
             // Beside a stale value it weighs nothing, so as not to evict what it protects.
-            let fits =
-                state.stale.is_some() || writer.effects.reseat(&mut state.seat, hash, weight);
+            let fits = state.stale.is_some() || writer.effects.reseat(&mut state.seat, hash, share);
             let old = state.absence.replace(absence);
             writer.effects.drop_later(old.and_then(Result::err).map(Garbage::Error));
             (state.absence_until, state.absence_mark) = (if fits { until } else { 0 }, mark);
@@ -158,7 +157,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     /// No weigher can weigh it, so in a weighted table it counts for the bytes that it takes.
     fn weigh_absence(&self, key: &K, error: Option<&Error>) -> u64 {
         let engine = self.effects.engine;
-        let budget = engine.budget.get().filter(|_| engine.weigher.is_some());
+        let budget = engine.budget.get().filter(|budget| budget.is_weighted());
         // A hash table has up to two buckets for each item.
         let own = 2 * size_of::<KeyState<K, V>>() + BOOKKEEPING_BYTES;
         let mut bytes = ByteCount(own + error.map_or(0, Error::bytes));

@@ -147,7 +147,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     #[inline(never)]
     fn reap_for_room(&self, weight: Option<u64>) {
         let Some(budget) = self.budget.get() else { return };
-        let weight = weight.unwrap_or(if self.weigher.is_some() { u64::MAX } else { 1 });
+        let weight = weight.unwrap_or(if budget.is_weighted() { u64::MAX } else { 1 });
         for _ in (0..DUE_BATCHES).take_while(|_| !budget.has_room_for(weight)) {
             // Reset first: a time that is set during the scan then lowers it again by itself.
             self.earliest_due.store(NEVER, SeqCst);

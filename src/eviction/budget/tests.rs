@@ -23,7 +23,7 @@ fn release_victims(budget: &Budget, verdicts: impl IntoIterator<Item = Verdict>)
 }
 
 fn full(lanes: u64, weighted: bool) -> Budget {
-    let budget = Budget::new(lanes * LANE, weighted);
+    let budget = Budget::new(lanes * LANE, None, weighted);
     admit_all(&budget, 0..lanes * LANE);
     budget
 }
@@ -77,7 +77,7 @@ fn a_write_during_a_resize_frees_its_own_weight_and_leaves_the_rest() {
 
 #[test]
 fn a_weight_is_read_without_its_lanes_lock_unless_it_is_huge() {
-    let (budget, huge) = (Budget::new(u64::MAX, true), (1 << 32) + 7);
+    let (budget, huge) = (Budget::of_weight(u64::MAX, None), (1 << 32) + 7);
     let [usual, large] = [7, huge].map(|weight| {
         budget.admit(KeyHash::fold(weight), weight, false, &mut Verdicts::new()).unwrap()
     });
