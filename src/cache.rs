@@ -203,8 +203,10 @@ impl Cache {
         tables.iter().map(|(name, named)| named.local.info(name)).collect()
     }
 
-    /// Calls [`Table::invalidate_tag`] on each local table that has tags. Shared tables need the
-    /// call of that name on their `Store`.
+    /// One [`Table::invalidate_tag`] over all its local tables that have tags. No table keeps a
+    /// value with the tag that was made from an entry which this call removes from another.
+    ///
+    /// Shared tables need the call of that name on their `Store`.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -222,8 +224,14 @@ impl Cache {
     /// ```
     pub async fn invalidate_tag(&self, tag: &str) {
         let tables = self.tables.read().unwrap_or_else(PoisonError::into_inner).clone();
-        let jobs = tables.values().map(|named| named.local.clone().invalidate_local_tag(tag));
-        run_in_slices(Vec::from_iter(jobs).into_iter().flatten()).await;
+        // Every table begins before any entry is removed, and none ends until all are. Otherwise
+        // one could keep a value that was made from another's entry, just before that left.
+        let begin = |named: &Arc<Named>| {
+            Some((named.local.begin_local_invalidation(tag)?, named.local.clone()))
+        };
+        let (_under_way, tagged): (Vec<_>, Vec<_>) = tables.values().filter_map(begin).unzip();
+        let jobs = Vec::from_iter(tagged.into_iter().map(|table| table.remove_tagged(tag)));
+        run_in_slices(jobs.into_iter().flatten()).await;
     }
 
     fn named(&self, name: &str) -> Option<Arc<Named>> {

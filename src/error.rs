@@ -50,7 +50,7 @@ pub enum ErrorKind {
     Panicked,
     /// The load outlasted [`load_timeout`](crate::Builder::load_timeout).
     TimedOut,
-    /// A loader asked for a key that its own chain of loads is loading.
+    /// A loader asked for a key whose load is waiting for that loader.
     Cycle,
     /// There is no Tokio runtime to run on, or it shut down.
     NoRuntime,

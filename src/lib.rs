@@ -85,6 +85,7 @@ mod pace;
 mod report;
 #[cfg(feature = "shared")]
 mod shared;
+mod stalls;
 mod stats;
 mod sync;
 mod table;
@@ -97,7 +98,7 @@ pub use equivalent::Equivalent;
 pub use bounds::{Key, Value};
 pub use builder::{Builder, NoLoader, WithLoader};
 pub use cache::Cache;
-pub use engine::Change;
+pub use engine::{Change, ComputeError};
 pub use entry::{Entry, Ttl};
 pub use error::{BoxError, Error, ErrorKind};
 pub use events::{Event, Events};

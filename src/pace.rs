@@ -1,6 +1,7 @@
 //! How async calls let other tasks run.
 
 use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
@@ -79,6 +80,21 @@ fn spend(cx: &mut Context<'_>) -> Poll<()> {
 pub(crate) async fn cooperate_after<T>(result: T) -> T {
     cooperate().await;
     result
+}
+
+/// Steps that run to their end even if they are dropped, unless one of them has panicked.
+pub(crate) fn finishing(steps: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
+    let mut rest = scopeguard::guard(Some(steps), |rest| {
+        // A panic from a `Drop` during another panic would abort the process.
+        let finish = AssertUnwindSafe(|| rest.into_iter().flatten().for_each(drop));
+        if std::thread::panicking() { _ = catch_unwind(finish) } else { finish() }
+    });
+    std::iter::from_fn(move || {
+        let mut steps = rest.take()?;
+        let handled = steps.next()?;
+        *rest = Some(steps);
+        Some(handled)
+    })
 }
 
 /// Runs a job to its end. Each step says how many entries it handled.

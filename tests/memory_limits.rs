@@ -6,10 +6,11 @@ mod heap;
 
 use std::time::Duration;
 
-use ebbcache::Table;
+use ebbcache::{Change, Table};
 use futures::FutureExt;
+use futures::future::join_all;
 use tokio::task::unconstrained;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 const TTL: Duration = Duration::from_secs(600);
 
@@ -17,6 +18,8 @@ const TTL: Duration = Duration::from_secs(600);
 async fn what_is_not_an_entry_is_bounded_too() {
     remembered_misses_and_errors_keep_to_a_budget_in_bytes().await;
     a_queued_key_costs_under_a_kilobyte().await;
+    finished_computes_give_their_memory_back().await;
+    a_tag_frees_remembered_misses().await;
 }
 
 async fn remembered_misses_and_errors_keep_to_a_budget_in_bytes() {
@@ -60,4 +63,27 @@ async fn a_queued_key_costs_under_a_kilobyte() {
     }
     let each = (heap::live() - base) / KEYS as isize;
     assert!(table.stats().misses == KEYS && each < 1_000, "{each} bytes in a call each");
+}
+
+async fn finished_computes_give_their_memory_back() {
+    let compute_at_once = async |table: &Table<u64, u64>, keys| {
+        let compute = |key| table.compute(key, |_| sleep(TTL).map(|()| Ok::<_, ()>(Change::Keep)));
+        join_all((0..keys).map(compute)).await;
+    };
+    // Tokio keeps room for the wakers of one round, and each shard keeps a few parts once used.
+    compute_at_once(&Table::new(), 20_000).await;
+    let table = Table::new();
+    compute_at_once(&table, 1_000).await;
+    let base = heap::live();
+    compute_at_once(&table, 20_000).await;
+    assert!(heap::live() - base < 100_000, "{} bytes are left", heap::live() - base);
+}
+
+async fn a_tag_frees_remembered_misses() {
+    let builder = Table::<u64, u64>::builder().not_found_ttl(TTL).tags_by(|_, _| ["any"]);
+    let (table, base) = (builder.loader_fn(|_| async { Ok(None) }).build(), heap::live());
+    table.get_many(0..30_000).await.unwrap();
+    let full = heap::live() - base;
+    table.invalidate_tag("any").await;
+    assert!(heap::live() - base < full / 10, "{} of {full} bytes are left", heap::live() - base);
 }

@@ -9,7 +9,8 @@ use crate::load::{FnLoader, UserLoader};
 use crate::{BatchLoader, BoxError, Key, Loader, Value};
 
 impl<K: Key, V: Value, L> Builder<K, V, L> {
-    /// Puts `loader` behind misses.
+    /// Puts `loader` behind misses. With no bound and no expiry, a table that has any kind of
+    /// loader keeps 100,000 entries: see [`max_entries`](Self::max_entries).
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -55,7 +56,7 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
     /// ```
     pub fn batch_loader(self, loader: impl BatchLoader<K, V>) -> Builder<K, V, WithLoader<K, V>> {
-        self.with_loader(UserLoader::Batch(Arc::new(loader)))
+        self.with_loader(UserLoader::Batch(Arc::new(loader), Arc::default()))
     }
 
     /// Has `f` fetch what the table misses. `f` gives `None` if there is no such key. Its future
@@ -93,7 +94,8 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
 
     /// Drops a load that has taken this long, queueing included, and fails its callers with
     /// `TimedOut`. An [init](crate::Table::get_or_init) is not dropped: a caller that waits for it
-    /// takes over. It is 30 s by default.
+    /// takes over. It also limits how long one [`compute`](crate::Table::compute) keeps another
+    /// waiting. It is 30 s by default.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
@@ -111,8 +113,9 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
         self
     }
 
-    /// Runs at most `n` loads at once, and at least 1; the rest queue. A batch is one load, and a
-    /// load that another of this table's loads needs does not queue. By default there is no limit.
+    /// Runs at most `n` loads at once, and at least 1; the rest queue, with misses ahead of
+    /// refreshes. A batch is one load, and a load that another of this table's loads needs does not
+    /// queue. By default there is no limit.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -149,8 +152,8 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
         self
     }
 
-    /// Answers with a key's last error for this long, without calling the loader. It is off by
-    /// default.
+    /// Answers with a key's last error for this long, without calling the loader. An init rests
+    /// for this long too, if a stale value can answer in its place. It is off by default.
     ///
     /// ```
     /// # tokio_test::block_on(async {

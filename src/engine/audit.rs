@@ -26,6 +26,8 @@ impl<K: Key, V: Value> Engine<K, V> {
                     HashMap::<_, _>::from_iter(wanted.filter(|(_, tags)| !tags.is_empty()));
                 let indexed = Vec::from_iter(side.tags.iter().flat_map(|index| index.audit()));
                 assert!(indexed.len() == wanted.len() && wanted == HashMap::from_iter(indexed));
+                let misses = side.states.iter().filter(|state| state.remembers_a_miss()).count();
+                assert_eq!(misses, side.tags.as_ref().map_or(0, |index| index.misses()));
             }
             for (key, slot) in entries {
                 assert_eq!((slot.hash, self.shard_of(slot.hash)), (self.hash(&key), number));

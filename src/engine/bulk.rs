@@ -1,5 +1,5 @@
 //! Writes to the whole table. Each is an iterator of steps, which hold no lock in between and say
-//! how many entries they handled, so that a caller may yield.
+//! how many entries they handled, so that a caller may yield. Dropping the steps finishes them.
 
 use std::iter::from_fn;
 use std::sync::atomic::Ordering::SeqCst;
@@ -7,34 +7,76 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::key_state::KeyState;
 use super::shard::each_with_hash;
 use super::{Engine, Slot};
+use crate::events::Burst;
 use crate::eviction::{Budget, Share};
 use crate::expiry::Flag;
-use crate::pace::ENTRIES_PER_YIELD;
-use crate::sync::{Held, block_for};
+use crate::hash::KeyHash;
+use crate::pace::{ENTRIES_PER_YIELD, finishing};
+use crate::sync::{AtomicUsize, Held, block_for};
 use crate::{Key, Value};
 
+/// An entry that is updated this often while `retain` looks at it is deleted, as it was last told.
+const LOOKS_AT_ONE_ENTRY: usize = 16;
+
+/// The calls of `clear` and `retain` that are under way. A load that overlaps one may be made from
+/// an entry that it has yet to reach, and be stored in a shard that it has passed. So none is kept.
+#[derive(Default)]
+pub(super) struct Sweeps {
+    clears: AtomicUsize,
+    retains: AtomicUsize,
+}
+
 impl<K: Key, V: Value> Engine<K, V> {
+    pub(crate) fn is_being_cleared(&self) -> bool {
+        self.sweeps.clears.load(SeqCst) != 0
+    }
+
+    pub(crate) fn is_being_swept(&self) -> bool {
+        self.is_being_cleared() || self.sweeps.retains.load(SeqCst) != 0
+    }
+
     pub(crate) fn clear(&self) -> impl Iterator<Item = usize> {
-        self.revoke_all();
-        self.shard_numbers().map(|shard| self.write_in_bulk(shard).clear())
+        let steps = self.shard_numbers().map(|shard| self.write_in_bulk(shard).clear());
+        self.sweep(&self.sweeps.clears, KeyState::revoke, steps)
     }
 
     pub(crate) fn retain(
         &self,
         mut keep: impl FnMut(&K, &V) -> bool,
     ) -> impl Iterator<Item = usize> {
-        self.revoke_all();
-        self.shard_numbers().map(move |shard| self.retain_in(shard, &mut keep))
+        let steps = self.shard_numbers().map(move |shard| self.retain_in(shard, &mut keep));
+        // A `compute` conflicts only if its own entry is deleted.
+        self.sweep(&self.sweeps.retains, KeyState::revoke_load, steps)
     }
 
-    fn revoke_all(&self) {
-        self.shard_numbers().for_each(|shard| self.write_shard(shard).revoke_all());
+    /// Revokes before the steps and after them, and counts as `running` in between.
+    fn sweep<'a>(
+        &'a self,
+        running: &'a AtomicUsize,
+        revoke: fn(&mut KeyState<K, V>),
+        mut steps: impl Iterator<Item = usize>,
+    ) -> impl Iterator<Item = usize> {
+        let revoke_all = move || {
+            self.shard_numbers().for_each(|shard| self.write_shard(shard).edit_all_states(revoke));
+        };
+        revoke_all();
+        running.fetch_add(1, SeqCst);
+        let under_way = scopeguard::guard((), move |()| {
+            revoke_all();
+            running.fetch_sub(1, SeqCst);
+        });
+        finishing(from_fn(move || {
+            let _under_way = &under_way;
+            steps.next()
+        }))
     }
 
     fn retain_in(&self, shard: usize, keep: &mut impl FnMut(&K, &V) -> bool) -> usize {
         let _held = Held::new(self.retain_turns);
         let _turn = block_for(|| self.shards[shard].retain_turn.lock());
         let burst = self.burst();
+        self.write_shard(shard).note_updates(true);
+        scopeguard::defer!(self.write_shard(shard).note_updates(false));
         let seen = self.copy_shard(shard, |slot| slot.meta.raise(Flag::Seen));
         let count = seen.len();
         for (key, copy) in seen {
@@ -44,15 +86,37 @@ impl<K: Key, V: Value> Engine<K, V> {
             if !is_live {
                 self.write_shard(shard).in_burst(burst).reap_hash(copy.hash, None);
             } else if !keep(&key, &copy.value) {
-                let mut writer = self.write_shard(shard).in_burst(burst);
-                if writer.live(copy.hash, &key).is_none_or(|(_, slot)| slot.meta.has(Flag::Seen)) {
-                    writer.delete_unseen(copy.hash, &key);
-                }
+                self.delete_rejected(copy.hash, &key, keep, burst);
             }
         }
-        // An entry that fell due on the way was not shown, so it must not serve as a stale value.
-        self.write_shard(shard).edit_all_states(KeyState::forget);
         count
+    }
+
+    /// Deletes an entry that `keep` has said no to, unless a new one has been set since. An updated
+    /// one was made from what `keep` saw, so it is shown again.
+    fn delete_rejected(
+        &self,
+        hash: KeyHash,
+        key: &K,
+        keep: &mut impl FnMut(&K, &V) -> bool,
+        burst: Burst,
+    ) {
+        for looks in 1.. {
+            let mut writer = self.write(hash).in_burst(burst);
+            let was_updated = writer.was_updated(hash);
+            let updated = match writer.live(hash, key) {
+                Some((_, slot)) if !slot.meta.has(Flag::Seen) && !was_updated => return,
+                Some((_, slot)) if !slot.meta.has(Flag::Seen) && looks < LOOKS_AT_ONE_ENTRY => {
+                    slot.meta.raise(Flag::Seen);
+                    slot.value()
+                }
+                _ => return writer.delete_unseen(hash, key),
+            };
+            drop(writer);
+            if keep(key, &updated) {
+                return;
+            }
+        }
     }
 
     /// Copies a shard's entries, and shows each original to `visit` under the same lock.
@@ -65,7 +129,6 @@ impl<K: Key, V: Value> Engine<K, V> {
             .collect()
     }
 
-    /// Dropping the steps finishes them, since a table must not stay over its budget.
     pub(crate) fn resize(&self, max: u64) -> impl Iterator<Item = usize> {
         self.resizes_running.fetch_add(1, SeqCst);
         self.budget.get_or_init(|| Box::new(Budget::of_entries(max))).set_max(max);

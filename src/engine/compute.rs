@@ -1,12 +1,9 @@
 //! The two ends of a `compute`. In between, a mark in the key's state says that no write has come.
 
-use std::sync::Arc;
-
-use scopeguard::guard;
+use std::fmt;
 
 use super::{Engine, Slot};
-use crate::contain::contain;
-use crate::expiry::Metadata;
+use crate::expiry::{Flag, Metadata};
 use crate::tags::Watch;
 use crate::{Expiry, Key, Value};
 
@@ -33,19 +30,48 @@ pub enum Change<V> {
     Delete,
 }
 
-impl<K: Key, V: Value> Engine<K, V> {
-    /// Waits for earlier callers with this key. The turn lasts until the result is dropped.
-    pub(crate) async fn take_turn(&self, key: &K) -> impl Send + Sync {
-        let locks = self.compute_turns.get_or_init(Default::default);
-        let lock = Arc::clone(&locks.entry(key.clone()).or_default());
-        // The last caller to leave takes the key's lock away.
-        let lock = guard(lock, |lock| {
-            drop(lock);
-            contain(&self.name, || locks.remove_if(key, |_, lock| Arc::strong_count(lock) == 1));
-        });
-        (Arc::clone(&lock).lock_owned().await, lock)
-    }
+/// Why [`compute`](crate::Table::compute) made no change.
+///
+/// ```
+/// # tokio_test::block_on(async {
+/// use ebbcache::{Change, ComputeError, Table};
+/// let table = Table::<&str, u32>::new();
+/// let overtaken = table.compute("tide", async |_| {
+///     table.set("tide", 9).await;
+///     Ok::<_, ()>(Change::Set(4))
+/// });
+/// assert_eq!(overtaken.await, Err(ComputeError::Conflict));
+/// # });
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ComputeError<E> {
+    /// The closure returned this error.
+    Failed(E),
+    /// Another call changed or invalidated the key while the closure ran. Call `compute` again to
+    /// decide from what the key has now.
+    Conflict,
+    /// The closure was not run. The `compute` that has the key's turn is waiting for this one, or
+    /// has kept it waiting for [`load_timeout`](crate::Builder::load_timeout).
+    Deadlock,
+}
 
+impl<E: fmt::Display> fmt::Display for ComputeError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failed(error) => error.fmt(f),
+            Self::Conflict => f.write_str("another call changed the key during `compute`"),
+            Self::Deadlock => f.write_str(
+                "the `compute` that has this key waits for this one, or outlasted `load_timeout`",
+            ),
+        }
+    }
+}
+
+/// `E` need not be an `Error` itself, so that `?` works with a boxed error or a string.
+impl<E: fmt::Debug + fmt::Display> std::error::Error for ComputeError<E> {}
+
+impl<K: Key, V: Value> Engine<K, V> {
     /// Gives the live value. The caller has the key's turn.
     pub(crate) fn begin_compute(&self, key: &K) -> Option<V> {
         let hash = self.hash(key);
@@ -54,14 +80,20 @@ impl<K: Key, V: Value> Engine<K, V> {
         writer.live(hash, key).map(|(_, slot)| slot.value())
     }
 
+    /// For a `compute` whose closure gave no change.
+    pub(crate) fn cancel_compute(&self, key: &K) {
+        let hash = self.hash(key);
+        self.write(hash).end_compute(hash, key);
+    }
+
     /// Makes the change unless a write has come first, and gives the live value.
-    pub(crate) fn end_compute(
+    pub(crate) fn end_compute<E>(
         &self,
         key: &K,
         change: Change<V>,
         watch: Option<&Watch>,
-    ) -> Option<V> {
-        let (hash, deletes) = (self.hash(key), matches!(change, Change::Delete));
+    ) -> Result<Option<V>, ComputeError<E>> {
+        let (hash, keeps) = (self.hash(key), matches!(change, Change::Keep));
         let mut wanted = match change {
             Change::Keep | Change::Delete => None,
             Change::Set(value) => Some((value, Expiry::DEFAULT)),
@@ -74,15 +106,21 @@ impl<K: Key, V: Value> Engine<K, V> {
         });
         let mut new;
         let mut writer = self.write(hash);
-        let stands = writer.end_compute(hash, key);
-        let may_store =
-            |(_, _, key, value): &mut (_, _, K, V)| stands && !self.is_outdated(watch, key, value);
-        if let Some((limits, share, key, value)) = wanted.take_if(may_store) {
+        let stands = writer.end_compute(hash, key)
+            && !self.is_being_cleared()
+            && wanted.as_ref().is_none_or(|(.., value)| !self.is_outdated(watch, key, value));
+        if !stands && !keeps {
+            return Err(ComputeError::Conflict);
+        }
+        if let Some((limits, share, key, value)) = wanted.take() {
             new = Some((key, Slot::new(hash, value, Metadata::new(writer.now, limits))));
             writer.put(&mut new, share);
-        } else if stands && deletes {
+            if new.as_ref().is_some_and(|(_, old)| old.meta.has(Flag::Seen)) {
+                writer.note_update(hash);
+            }
+        } else if !keeps {
             writer.delete_unseen(hash, key);
         }
-        writer.live(hash, key).map(|(_, slot)| slot.value())
+        Ok(writer.live(hash, key).map(|(_, slot)| slot.value()))
     }
 }

@@ -4,6 +4,7 @@ use std::any::{Any, TypeId};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
 
+use tokio::runtime::{self, Handle};
 use tokio::sync::SetOnce;
 
 use super::slot::Slot;
@@ -77,6 +78,12 @@ pub(crate) struct Flight<V> {
     pub(crate) outcome: SetOnce<Outcome<V>>,
     /// It rises only under the shard's lock, so a zero that is read there stays zero.
     pub(crate) waiters: AtomicU32,
+    /// A caller has joined it since its batch began.
+    pub(crate) is_joined: AtomicBool,
+    /// Its error is that of several keys of one caller, and may be about another of them.
+    pub(crate) fails_with_others: AtomicBool,
+    /// Where its task is to run, if a task ends it and there is a runtime.
+    pub(crate) runtime: Option<Handle>,
     /// Its load's place in the `LoadQueue`, or 0 if it has not had to queue.
     pub(crate) queued_at: AtomicU64,
     /// Its newest load's step in a chain of loads, once user code runs.
@@ -92,20 +99,31 @@ pub(crate) struct Flight<V> {
 }
 
 impl<V> Flight<V> {
-    pub(crate) fn new(terms: Terms, started: Tick, watch: Option<Watch>) -> Arc<Self> {
-        let (outcome, queued_at, step, holds_up_a_batch, succession) = Default::default();
+    pub(crate) fn new(
+        terms: Terms,
+        started: Tick,
+        watch: Option<Watch>,
+        runtime: Option<Handle>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             terms,
             started,
-            outcome,
+            outcome: SetOnce::new(),
             waiters: AtomicU32::new(0),
-            queued_at,
-            step,
-            holds_up_a_batch,
+            is_joined: false.into(),
+            fails_with_others: false.into(),
+            runtime,
+            queued_at: AtomicU64::new(0),
+            step: None.into(),
+            holds_up_a_batch: false.into(),
             watch: watch.map(Box::new),
             is_outdated: false.into(),
-            succession,
+            succession: OnceLock::new(),
         })
+    }
+
+    pub(crate) fn runtime_id(&self) -> Option<runtime::Id> {
+        self.runtime.as_ref().map(Handle::id)
     }
 
     /// Its table's tag mark when it began.

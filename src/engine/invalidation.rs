@@ -5,7 +5,8 @@ use std::ops::Deref;
 
 use super::Engine;
 use crate::contain::contain;
-use crate::tags::{ShortMark, Watch};
+use crate::pace::finishing;
+use crate::tags::{Invalidating, ShortMark, Watch};
 use crate::{Key, Value};
 
 /// Keys that are deleted under one lock.
@@ -13,7 +14,7 @@ const KEYS_PER_STEP: usize = 256;
 
 impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) fn tag_mark(&self) -> ShortMark {
-        ShortMark::of(self.tagging.as_ref().map_or(0, |tagging| tagging.log.latest()))
+        ShortMark::of(self.tagging.as_ref().map_or(0, |tagging| tagging.log.latest_begun()))
     }
 
     pub(crate) fn watch_tags(&self) -> Option<Watch> {
@@ -27,29 +28,46 @@ impl<K: Key, V: Value> Engine<K, V> {
         watched.is_some_and(|(tagging, watch)| tagging.is_outdated(watch, key, value))
     }
 
+    pub(super) fn begin_invalidation(&self, tag: &str) -> Option<Invalidating> {
+        self.tagging.as_ref().map(|tagging| tagging.log.begin(tag))
+    }
+
     /// Gives steps as `clear` does. Dropping them finishes them. `visit` sees each live entry.
     pub(crate) fn invalidate_tag<E: Deref<Target = Self>>(
         engine: E,
         tag: impl AsRef<str>,
+        visit: impl FnMut(&K, &V),
+    ) -> impl Iterator<Item = usize> {
+        let under_way = engine.begin_invalidation(tag.as_ref());
+        let mut steps = Self::tag_removal(engine, tag, visit);
+        finishing(from_fn(move || under_way.as_ref().and_then(|_| steps.next())))
+    }
+
+    /// The steps of an invalidation that the caller has begun.
+    pub(super) fn tag_removal<E: Deref<Target = Self>>(
+        engine: E,
+        tag: impl AsRef<str>,
         mut visit: impl FnMut(&K, &V),
     ) -> impl Iterator<Item = usize> {
-        let tagging = engine.tagging.as_ref().inspect(|tagging| tagging.log.record(tag.as_ref()));
-        let mut shards = if tagging.is_some() { engine.shard_numbers() } else { 0..0 };
+        let mut shards = engine.shard_numbers();
         let (mut shard, mut hashes) = (0, Vec::new());
-        let steps = from_fn(move || {
+        let burst = engine.burst();
+        from_fn(move || {
             let is_new = hashes.is_empty();
             shard = if is_new { shards.next()? } else { shard };
-            let mut writer = engine.write_in_bulk(shard);
+            let mut writer = engine.write_shard(shard).in_burst(burst);
             if is_new {
                 hashes = writer.hashes_with(tag.as_ref());
             }
             let some = hashes.drain(hashes.len().saturating_sub(KEYS_PER_STEP)..);
+            let handled = some.len();
             writer.warm(some.as_slice());
-            let mut delete = |hash| writer.delete_tagged(hash, tag.as_ref(), &mut visit);
-            Some(some.map(|hash| contain(&engine.name, || delete(hash))).count())
-        });
-        let mut steps = scopeguard::guard(steps, |rest| rest.for_each(drop));
-        from_fn(move || steps.next())
+            for hash in some {
+                contain(&engine.name, || writer.delete_tagged(hash, tag.as_ref(), &mut visit));
+                writer.forget_misses(hash);
+            }
+            Some(handled)
+        })
     }
 
     /// For a call on this very table, which would otherwise do nothing without a word.

@@ -4,11 +4,19 @@ use std::sync::Arc;
 
 use super::flight::Flight;
 use super::slot::Slot;
-use crate::Error;
 use crate::clock::{NEVER, Tick};
 use crate::eviction::Seat;
 use crate::hash::KeyHash;
-use crate::tags::ShortMark;
+use crate::{Error, Expiry};
+
+/// An `expire` that came while the key was loading. The loaded value gets its expiry.
+#[derive(Clone, Copy)]
+pub(crate) struct Retiming {
+    pub(crate) expiry: Expiry,
+    pub(crate) asked: Tick,
+    /// From this on, the load counts as revoked.
+    pub(crate) deadline: Tick,
+}
 
 /// Only loading reads see it. Each part ends at its own time, and the state goes with the last.
 pub(crate) struct KeyState<K, V> {
@@ -16,6 +24,8 @@ pub(crate) struct KeyState<K, V> {
     pub(super) hash: KeyHash,
     /// The one load that may store its answer. It has no outcome for as long as it is here.
     pub(crate) flight: Option<Arc<Flight<V>>>,
+    /// It goes with the flight.
+    pub(crate) retiming: Option<Box<Retiming>>,
     /// A `compute` is running, and may still make its change.
     pub(crate) is_computing: bool,
     /// The entry that expired.
@@ -24,10 +34,8 @@ pub(crate) struct KeyState<K, V> {
     /// The last load gave no value: it found nothing, or it failed.
     pub(crate) absence: Option<Result<(), Error>>,
     pub(crate) absence_until: Tick,
-    /// A remembered miss answers only while no tag has been invalidated since this.
-    pub(crate) absence_mark: ShortMark,
-    /// No refresh starts before this. It is 0 unless refreshes are paused. An init that refreshes
-    /// holds a pause, and is revoked if that runs out.
+    /// No refresh starts before this. It is 0 unless refreshes are paused. A running refresh holds
+    /// a pause, and is revoked if that runs out.
     pub(crate) paused_until: Tick,
     /// The stale entry's share of the budget, or else the absence's.
     pub(super) seat: Seat,
@@ -35,20 +43,18 @@ pub(crate) struct KeyState<K, V> {
 
 impl<K, V> KeyState<K, V> {
     pub(super) fn new(key: K, hash: KeyHash) -> Self {
-        let (flight, stale, stale_until, absence, absence_until, paused_until) = Default::default();
-        let (is_computing, seat) = (false, Seat::NONE);
         Self {
             key,
             hash,
-            flight,
-            is_computing,
-            stale,
-            stale_until,
-            absence,
-            absence_until,
-            absence_mark: ShortMark::default(),
-            paused_until,
-            seat,
+            flight: None,
+            retiming: None,
+            is_computing: false,
+            stale: None,
+            stale_until: 0,
+            absence: None,
+            absence_until: 0,
+            paused_until: 0,
+            seat: Seat::NONE,
         }
     }
 
@@ -58,6 +64,27 @@ impl<K, V> KeyState<K, V> {
 
     pub(crate) fn stale(&self) -> Option<&Slot<V>> {
         self.stale.as_ref().map(|stale| &stale.1)
+    }
+
+    pub(super) fn remembers_a_miss(&self) -> bool {
+        matches!(self.absence, Some(Ok(())))
+    }
+
+    /// The latest that its flight's answer may be kept until.
+    pub(crate) fn load_deadline(&self) -> Tick {
+        self.retiming.as_ref().map_or(NEVER, |retiming| retiming.deadline)
+    }
+
+    /// No running load may store its answer, and no earlier one still answers.
+    pub(super) fn revoke_load(&mut self) {
+        self.forget();
+        self.flight = None;
+        self.paused_until = 0;
+    }
+
+    pub(super) fn revoke(&mut self) {
+        self.revoke_load();
+        self.is_computing = false;
     }
 
     /// The stale entry and the absence end now, and are dropped once the lock is released.

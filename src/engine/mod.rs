@@ -10,6 +10,7 @@ mod compute;
 mod effects;
 mod flight;
 mod invalidation;
+mod key_locks;
 mod key_state;
 mod reads;
 mod settings;
@@ -22,8 +23,9 @@ mod tests;
 mod writer;
 mod writes;
 
-pub use compute::Change;
+pub use compute::{Change, ComputeError};
 pub(crate) use flight::{Failure, Flight, Guarantee, Outcome, Runner, Terms};
+pub(crate) use key_locks::{Holder, KeyLock};
 pub(crate) use key_state::KeyState;
 pub(crate) use settings::Settings;
 pub(crate) use slot::Slot;

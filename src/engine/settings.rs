@@ -9,6 +9,7 @@ use crate::clock::{NEVER, Tick};
 use crate::eviction::{Budget, Share};
 use crate::expiry::Rules;
 use crate::load_queue::{LoadQueue, Merging};
+use crate::stalls::Stalls;
 use crate::tags::TagsBy;
 
 /// Where merging stops unless `max_batch` is set. Some databases take no longer `IN` list.
@@ -76,12 +77,12 @@ impl<K: 'static, V: 'static> Settings<K, V> {
     }
 
     /// `None` if no load ever waits.
-    pub(super) fn load_queue(&self) -> Option<Arc<LoadQueue>> {
+    pub(super) fn load_queue(&self, stalls: &Arc<Stalls>) -> Option<Arc<LoadQueue>> {
         let window = self.batch_window.unwrap_or(DEFAULT_BATCH_WINDOW);
         let merging = (self.has_batch_loader && !window.is_zero())
             .then(|| Merging { window, max_keys: self.loading.max_batch.unwrap_or(MERGED_KEYS) });
         let turns = self.max_concurrent_loads.or(merging.map(|_| usize::MAX))?;
-        Some(LoadQueue::new(turns, merging))
+        Some(LoadQueue::new(turns, merging, stalls.clone()))
     }
 }
 

@@ -1,5 +1,6 @@
 //! One shard: its entries, which live in the `DashMap`, and all that it keeps beside them.
 
+use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use dashmap::SharedValue;
@@ -24,6 +25,9 @@ pub(super) struct Side<K, V> {
     pub(super) timers: Timers,
     pub(super) states: States<K, V>,
     pub(super) tags: Option<Box<TagIndex<K>>>,
+    /// It is there while a `retain` is at this shard: see `writer::updates`.
+    #[expect(clippy::box_collection, reason = "most shards never have one")]
+    pub(super) updated: Option<Box<HashSet<KeyHash>>>,
 }
 
 /// The larger parts are made on first use, so that an empty table is small.
@@ -52,7 +56,12 @@ impl<K, V> Shard<K, V> {
 
     #[inline]
     pub(super) fn lock_side(&self) -> MutexGuard<'_, Side<K, V>> {
-        let empty = || Side { timers: Timers::default(), states: HashTable::new(), tags: None };
+        let empty = || Side {
+            timers: Timers::default(),
+            states: HashTable::new(),
+            tags: None,
+            updated: None,
+        };
         self.side.get_or_init(|| Box::new(Mutex::new(empty()))).lock()
     }
 

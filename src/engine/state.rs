@@ -9,6 +9,8 @@ use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 
+use super::bulk::Sweeps;
+use super::key_locks::KeyLocks;
 use super::settings::{LoadSettings, Settings, ShareOf};
 use super::shard::Shard;
 use super::slot::Slot;
@@ -18,10 +20,11 @@ use crate::eviction::{Budget, Share};
 use crate::expiry::{Expirer, Limits, Rules};
 use crate::hash::KeyHash;
 use crate::load_queue::LoadQueue;
-use crate::pace::{self, Steps};
+use crate::pace::{self, Steps, finishing};
+use crate::stalls::Stalls;
 use crate::stats::Counters;
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, LockGroup};
-use crate::tags::Tagging;
+use crate::tags::{Invalidating, Tagging};
 use crate::tasks::Tasks;
 use crate::{Entry, Expiry, Key, TableInfo, Value};
 
@@ -64,11 +67,12 @@ pub(crate) struct Engine<K, V> {
     /// The table was built with no budget, and no `resize` has yet given all its entries seats.
     pub(super) has_unseated: AtomicBool,
     pub(super) resizes_running: AtomicUsize,
+    pub(super) sweeps: Sweeps,
     is_shared: bool,
     pub(crate) loading: LoadSettings,
     pub(crate) load_queue: Option<Arc<LoadQueue>>,
-    /// A lock for each key that calls of `compute` are using or waiting for.
-    pub(crate) compute_turns: OnceLock<DashMap<K, Arc<tokio::sync::Mutex<()>>, RandomState>>,
+    pub(crate) stalls: Arc<Stalls>,
+    pub(crate) key_locks: KeyLocks<K>,
     /// What a higher layer keeps for as long as any handle lives, plain ones included.
     pub(crate) attached: OnceLock<Arc<dyn Send + Sync>>,
     pub(crate) tasks: Tasks,
@@ -80,7 +84,8 @@ impl<K: Key, V: Value> Engine<K, V> {
         let shards = shards_for(settings.max_entries);
         #[cfg(test)]
         let shards = if crate::sync::explore::is_exploring() { 2 } else { shards };
-        let load_queue = settings.load_queue();
+        let stalls = Stalls::new(settings.loading.timeout);
+        let load_queue = settings.load_queue(&stalls);
         let budget = settings.budget().map(Box::new);
         let share_of = settings.take_share_of();
         let name = Arc::<str>::from(settings.name);
@@ -107,10 +112,12 @@ impl<K: Key, V: Value> Engine<K, V> {
             hidden_weight: AtomicU64::new(0),
             has_unseated: AtomicBool::new(max.is_none()),
             resizes_running: AtomicUsize::new(0),
+            sweeps: Sweeps::default(),
             is_shared: settings.is_shared,
             loading: settings.loading,
             load_queue,
-            compute_turns: OnceLock::new(),
+            stalls,
+            key_locks: KeyLocks::new(),
             attached: OnceLock::new(),
             tasks: Tasks::new(settings.runtime),
             weak: weak.clone(),
@@ -183,8 +190,11 @@ impl<K: Key, V: Value> Engine<K, V> {
 pub(crate) trait Measured: Any + Send + Sync {
     fn info(&self, name: &str) -> TableInfo;
 
-    /// No steps for a shared table's copies, which the store would only give again.
-    fn invalidate_local_tag(self: Arc<Self>, tag: &str) -> Steps;
+    /// `None` for a table with no tags, and for a shared table's copies, which the store would only
+    /// give again.
+    fn begin_local_invalidation(&self, tag: &str) -> Option<Invalidating>;
+
+    fn remove_tagged(self: Arc<Self>, tag: &str) -> Steps;
 
     #[cfg(feature = "metrics")]
     fn counters(&self) -> &Counters;
@@ -196,11 +206,12 @@ impl<K: Key, V: Value> Measured for Engine<K, V> {
         TableInfo { name: name.into(), len, weight: self.weight(), stats }
     }
 
-    fn invalidate_local_tag(self: Arc<Self>, tag: &str) -> Steps {
-        match self.is_shared {
-            true => Box::new(std::iter::empty()),
-            false => Box::new(Self::invalidate_tag(self, tag.to_string(), |_, _| {})),
-        }
+    fn begin_local_invalidation(&self, tag: &str) -> Option<Invalidating> {
+        if self.is_shared { None } else { self.begin_invalidation(tag) }
+    }
+
+    fn remove_tagged(self: Arc<Self>, tag: &str) -> Steps {
+        Box::new(finishing(Self::tag_removal(self, tag.to_string(), |_, _| {})))
     }
 
     #[cfg(feature = "metrics")]

@@ -1,5 +1,6 @@
 //! Writes to one key.
 
+use super::key_state::Retiming;
 use super::shard::is_key;
 use super::writer::{Locked, label};
 use super::{Engine, Slot, Writer};
@@ -103,6 +104,9 @@ impl<K: Key, V: Value> Engine<K, V> {
         let share = self.share(stored, &new.value);
         let label = label(self.tagging.as_ref(), stored, &new.value);
         result = new.value.clone();
+        if old.meta.has(Flag::Seen) {
+            writer.note_update(hash);
+        }
         writer.revoke(hash, key);
         writer.replace(key, &mut new, share, label);
         Some(result)
@@ -127,6 +131,9 @@ impl<K: Key, V: Value> Engine<K, V> {
         };
         let share = self.share(&key, &value);
         entry = meta.describe(value.clone(), &self.clock);
+        if old.is_some_and(|old| old.meta.has(Flag::Seen)) {
+            writer.note_update(hash);
+        }
         new = Some((key, Slot::new(hash, value, meta)));
         writer.put(&mut new, share);
         entry
@@ -138,7 +145,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         let (now, live) = (writer.now, writer.live(hash, key));
         let meta =
             live.map(|(key, old)| old.meta.retimed(now, self.limits(expiry, key, &old.value)));
-        writer.revoke(hash, key);
+        let limits = self.rules.limits_without_entry(expiry, &self.clock).counted_from(now);
+        if meta.as_ref().map_or(limits.is_over(now), |meta| !meta.is_live(now)) {
+            writer.revoke(hash, key);
+        } else {
+            let retiming = Retiming { expiry, asked: now, deadline: limits.fixed_deadline() };
+            writer.retime_state(hash, key, retiming);
+        }
         meta.map(|meta| writer.retime(hash, key, meta)).is_some()
     }
 

@@ -39,7 +39,7 @@ pub enum Event<K, V> {
         /// The value before.
         old: V,
     },
-    /// `delete`, `delete_if`, `retain` or `clear` removed a live entry.
+    /// `delete`, `delete_if`, `retain`, `clear` or `invalidate_tag` removed a live entry.
     #[non_exhaustive]
     Deleted {
         /// The key.

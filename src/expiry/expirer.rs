@@ -24,7 +24,7 @@ const SLICE: usize = 1_024;
 
 /// The table, as its expirer sees it.
 pub(crate) trait Reap: Send + Sync + 'static {
-    /// When each shard must next be looked at.
+    /// When each shard must next be looked at. Other timed work takes a number as a shard does.
     fn due_times(&self) -> impl ExactSizeIterator<Item = Tick>;
     /// Handles up to `limit` of a shard's due timers. It gives `limit` if there may be more.
     fn reap(&self, shard: usize, limit: usize) -> usize;

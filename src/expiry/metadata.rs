@@ -7,7 +7,7 @@ use super::access::{self, Access, Flag};
 use super::packing::{Mold, Packing, Times};
 use super::wall_time::WallTime;
 use crate::Entry;
-use crate::clock::{Clock, Glance, MILLISECOND, NEVER, Tick};
+use crate::clock::{self, Clock, Glance, MILLISECOND, NEVER, Tick};
 
 /// An `Expiry` with nothing left to choose, ready to apply under a lock.
 #[derive(Clone, Copy)]
@@ -31,6 +31,21 @@ impl Limits {
     /// One fixed deadline, whenever the entry is written.
     pub(crate) fn until(deadline: Tick) -> Self {
         Self::new(NEVER, deadline, NEVER)
+    }
+
+    /// The same limits, with the TTL measured from `start` and not from the write.
+    pub(crate) fn counted_from(self, start: Tick) -> Self {
+        let not_after = self.not_after.min(clock::after(start, self.ttl));
+        Self { ttl: NEVER, not_after, mold: None, ..self }
+    }
+
+    pub(crate) fn fixed_deadline(self) -> Tick {
+        self.not_after
+    }
+
+    /// Whether an entry written at `now` would be expired already.
+    pub(crate) fn is_over(self, now: Tick) -> bool {
+        self.times(now).deadline <= now || self.idle == 0
     }
 
     /// For limits that many entries will have.

@@ -53,6 +53,12 @@ impl<K, V> Rules<K, V> {
         }
     }
 
+    /// What is known of the limits before there is a value for `expiry_by` to see.
+    pub(crate) fn limits_without_entry(&self, asked: Expiry, clock: &Clock) -> Limits {
+        let chosen = if self.by.is_some() { asked } else { asked.or(self.default) };
+        self.resolve(chosen, clock)
+    }
+
     fn resolve(&self, expiry: Expiry, clock: &Clock) -> Limits {
         let (ttl, not_after) = match expiry.fixed {
             Fixed::TablesChoice | Fixed::Never => (NEVER, NEVER),

@@ -3,7 +3,7 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::mem::{ManuallyDrop, swap};
 use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
@@ -15,7 +15,7 @@ use scopeguard::guard;
 use smallvec::SmallVec;
 use tokio::task;
 
-use crate::engine::Flight;
+use crate::engine::{Flight, KeyLock};
 use crate::{Key, Value};
 
 /// A chain, and the task that it belongs to: a sync init may run other tasks on its thread.
@@ -26,12 +26,29 @@ thread_local!(static CURRENT: RefCell<ManuallyDrop<Current>> = const {
     RefCell::new(ManuallyDrop::new((Chain(None), None)))
 });
 
+fn with_current<R>(work: impl FnOnce(&mut Current) -> R) -> R {
+    #[cfg(test)]
+    if crate::sync::explore::is_exploring() {
+        // Shuttle's threads share one real thread, and so its thread-locals.
+        shuttle::thread_local!(static EXPLORED: RefCell<Current> = RefCell::default());
+        return EXPLORED.with(|current| work(&mut current.borrow_mut()));
+    }
+    CURRENT.with_borrow_mut(|current| work(current))
+}
+
 type TableId = usize;
 
 #[derive(Clone, Default)]
 pub(crate) struct Chain(Option<Arc<Step>>);
 
-/// One load. `Of` is its `Keys`, of whatever type.
+/// In place of a table, for a step that loads nothing.
+const NO_TABLE: TableId = 0;
+
+/// A search that follows this many waits gives up, and leaves a circle to `load_timeout`.
+/// Otherwise each link of a long chain would search all the others.
+const SEARCHED_WAITS: usize = 256;
+
+/// One load or `compute`. For a load, `Of` is its `Keys`, of whatever type.
 pub(super) struct Step<Of: ?Sized = dyn Any + Send + Sync> {
     table: TableId,
     /// It is a batch of keys that several callers need.
@@ -43,7 +60,37 @@ pub(super) struct Step<Of: ?Sized = dyn Any + Send + Sync> {
     /// The flights that it has joined, itself or through a nested load.
     waits: Mutex<Vec<Weak<Wait>>>,
     parent: Chain,
+    /// A merged batch has no one parent. These are the tables that its callers' chains load for.
+    callers_tables: Box<[TableId]>,
     keys: Of,
+}
+
+/// On whose behalf a load runs.
+pub(super) struct Callers {
+    parent: Chain,
+    tables: Box<[TableId]>,
+    are_many: bool,
+}
+
+impl Callers {
+    pub(super) fn one(parent: Chain) -> Self {
+        Self { parent, tables: Box::default(), are_many: false }
+    }
+
+    /// Callers that share one chain are its step's parent. Others are linked to it by their waits.
+    pub(super) fn merged<'a>(first: &'a Chain, others: impl Iterator<Item = &'a Chain>) -> Self {
+        let mut tables = BTreeSet::new();
+        let mut have_one_chain = true;
+        for other in others.filter(|other| other.address() != first.address()) {
+            have_one_chain = false;
+            tables.extend(other.tables());
+        }
+        if !have_one_chain {
+            tables.extend(first.tables());
+        }
+        let parent = if have_one_chain { first.clone() } else { Chain::default() };
+        Self { parent, tables: tables.into_iter().collect(), are_many: true }
+    }
 }
 
 pub(super) struct Keys<K> {
@@ -55,17 +102,15 @@ pub(super) struct Keys<K> {
 impl<K: Key> Step<Keys<K>> {
     /// A load of `keys`, whose callers wait at `flights`.
     pub(super) fn new<'a, V: Value>(
-        parent: Chain,
+        callers: Callers,
         table: TableId,
         keys: SmallVec<[K; 1]>,
         flights: impl IntoIterator<Item = &'a Flight<V>>,
-        is_merged: bool,
     ) -> Arc<Self> {
-        let (has_ended, waits, set) = Default::default();
-        let is_merged = is_merged || keys.len() > 1 && parent.running().any(|step| step.is_merged);
-        let (keys, holds_up_a_batch) = (Keys { list: keys, set }, is_merged.into());
-        let step =
-            Arc::new(Self { table, is_merged, holds_up_a_batch, has_ended, waits, parent, keys });
+        let is_part_of_merged =
+            keys.len() > 1 && callers.parent.running().any(|step| step.is_merged);
+        let callers = Callers { are_many: callers.are_many || is_part_of_merged, ..callers };
+        let step = Step::of(callers, table, Keys { list: keys, set: OnceLock::new() });
         for flight in flights {
             *flight.step.lock() = Some(Arc::downgrade(&step) as _);
             // Afterwards, so that either this sees a search's mark, or that search sees the step.
@@ -79,13 +124,34 @@ impl<K: Key> Step<Keys<K>> {
     pub(super) fn keys(&self) -> &[K] {
         &self.keys.list
     }
+}
+
+impl Step<()> {
+    pub(super) fn of_compute(parent: Chain) -> Arc<Self> {
+        Self::of(Callers::one(parent), NO_TABLE, ())
+    }
+}
+
+impl<Of: Any + Send + Sync> Step<Of> {
+    fn of(callers: Callers, table: TableId, keys: Of) -> Arc<Self> {
+        Arc::new(Self {
+            table,
+            is_merged: callers.are_many,
+            holds_up_a_batch: callers.are_many.into(),
+            has_ended: false.into(),
+            waits: Mutex::default(),
+            parent: callers.parent,
+            callers_tables: callers.tables,
+            keys,
+        })
+    }
 
     /// Makes this the end of the current chain whenever `load` is polled.
     pub(super) fn run<F: Future>(
         self: Arc<Self>,
         mut load: Pin<&mut F>,
     ) -> impl Future<Output = F::Output> {
-        let exchange = |own: &mut Current| CURRENT.with_borrow_mut(|now| swap(&mut **now, own));
+        let exchange = |own: &mut Current| with_current(|current| swap(current, own));
         let mut own = guard((Chain(Some(self)), None), |(chain, _)| {
             chain.0.as_ref().inspect(|step| step.has_ended.store(true, Release));
         });
@@ -98,14 +164,21 @@ impl<K: Key> Step<Keys<K>> {
     }
 }
 
-/// A chain waits for a flight, of any table, for as long as this lives. The function marks that
-/// flight and its step as holding up a batch, and gives the step.
-pub(super) struct Wait(Box<dyn Fn() -> Option<Arc<Step>> + Send + Sync>);
+/// A chain waits for a flight or a key's lock, of any table, for as long as this lives. The function
+/// gives the step that it waits for. If asked to, it first marks a flight as holding up a batch.
+pub(super) struct Wait(Box<dyn Fn(bool) -> Option<Arc<Step>> + Send + Sync>);
+
+/// A wait that would never end, since it leads back to the chain that waits.
+pub(super) enum Circle {
+    /// The user's own loads need each other.
+    Direct,
+    /// It is the merging that made the circle.
+    ThroughABatch,
+}
 
 impl Chain {
     pub(super) fn current() -> Self {
-        CURRENT.with_borrow(|current| {
-            let (Self(last), owner) = &**current;
+        with_current(|(Self(last), owner)| {
             Self(last.as_ref().filter(|_| *owner == task::try_id()).cloned())
         })
     }
@@ -113,6 +186,27 @@ impl Chain {
     fn running(&self) -> impl Iterator<Item = &Step> {
         let steps = std::iter::successors(self.0.as_deref(), |step| step.parent.0.as_deref());
         steps.filter(|step| !step.has_ended.load(Acquire))
+    }
+
+    fn address(&self) -> Option<usize> {
+        self.0.as_ref().map(|last| Arc::as_ptr(last).addr())
+    }
+
+    fn tables(&self) -> impl Iterator<Item = TableId> {
+        self.running().flat_map(|step| step.callers_tables.iter().copied().chain([step.table]))
+    }
+
+    /// Whether its last step is waiting for more than `count` loads at once.
+    pub(super) fn waits_for_over(&self, count: usize) -> bool {
+        self.running().next().is_some_and(|last| {
+            last.waits
+                .lock()
+                .iter()
+                .rev()
+                .filter(|wait| wait.strong_count() > 0)
+                .nth(count)
+                .is_some()
+        })
     }
 
     pub(super) fn is_in_a_load(&self) -> bool {
@@ -124,7 +218,7 @@ impl Chain {
     }
 
     pub(super) fn includes(&self, table: TableId) -> bool {
-        self.running().any(|step| step.table == table)
+        self.tables().any(|own| own == table)
     }
 
     /// A merged batch does not count: it may need the key on behalf of another of its callers.
@@ -145,37 +239,76 @@ impl Chain {
         })
     }
 
-    /// Notes that this chain waits for `flight`. It gives `None` if that flight waits for this
-    /// chain by way of a merged batch, since then it is the merging that made the circle.
-    ///
-    /// Only a chain that holds up a batch can close such a circle, so only it searches, and it
-    /// marks all that it reaches. Each chain notes its wait first, so of two at once one sees both.
-    pub(super) fn wait_for<K: Key, V: Value>(&self, flight: Arc<Flight<V>>) -> Option<Arc<Wait>> {
-        let reach = move || {
-            flight.holds_up_a_batch.store(true, Release);
-            let step = flight.step.lock().as_ref()?.upgrade()?.downcast::<Step<Keys<K>>>().ok()?;
-            step.holds_up_a_batch.store(true, Release);
-            Some(step as _)
-        };
-        let wait = Arc::new(Wait(Box::new(reach)));
-        self.running().for_each(|step| step.waits.lock().push(Arc::downgrade(&wait)));
-        if !self.holds_up_a_batch() {
-            return Some(wait);
-        }
-        let (mut open, mut seen) = (vec![(wait.clone(), false)], HashSet::new());
-        while let Some((next, passed_merged)) = open.pop() {
-            let Some(step) = next.0() else { continue };
-            let passed_merged = passed_merged || step.is_merged;
-            if passed_merged && self.running().any(|own| std::ptr::addr_eq(own, &*step)) {
-                return None;
+    pub(super) fn wait_for_flight<K: Key, V: Value>(
+        &self,
+        flight: Arc<Flight<V>>,
+    ) -> Result<Arc<Wait>, Circle> {
+        self.wait_for(Wait(Box::new(move |marks| {
+            if marks {
+                flight.holds_up_a_batch.store(true, Release);
             }
-            if seen.insert((Arc::as_ptr(&step).addr(), passed_merged)) {
-                let mut waits = step.waits.lock();
+            let step = flight.step.lock().as_ref()?.upgrade()?;
+            Some(step.downcast::<Step<Keys<K>>>().ok()? as _)
+        })))
+    }
+
+    pub(super) fn wait_for_lock(&self, lock: &Arc<KeyLock>) -> Result<Arc<Wait>, Circle> {
+        // Weakly, since a key's lock leaves its table with its last strong reference.
+        let lock = Arc::downgrade(lock);
+        self.wait_for(Wait(Box::new(move |_| {
+            let step = lock.upgrade()?.holder.lock().step.as_ref()?.upgrade()?;
+            Some(step.downcast::<Step<()>>().ok()? as _)
+        })))
+    }
+
+    /// Notes the wait, and then looks for a circle. So of two chains at once, one sees both waits.
+    fn wait_for(&self, wait: Wait) -> Result<Arc<Wait>, Circle> {
+        let wait = Arc::new(wait);
+        for step in self.running() {
+            let mut waits = step.waits.lock();
+            if waits.len() == waits.capacity() {
                 waits.retain(|wait| wait.strong_count() > 0);
-                open.extend(waits.iter().filter_map(|wait| Some((wait.upgrade()?, passed_merged))));
+                let live = waits.len();
+                waits.reserve(live);
+            }
+            waits.push(Arc::downgrade(&wait));
+        }
+        match self.is_in_a_load().then(|| self.find_circle(&wait)).flatten() {
+            Some(circle) => Err(circle),
+            None => Ok(wait),
+        }
+    }
+
+    /// A circle through a merged batch is our doing, and must always be found. Only a chain that
+    /// holds up a batch can close one, so it searches to the end, and marks all that it reaches.
+    fn find_circle(&self, wait: &Arc<Wait>) -> Option<Circle> {
+        let marks = self.holds_up_a_batch();
+        let mut waits_left = if marks { usize::MAX } else { SEARCHED_WAITS };
+        let (mut open, mut seen) = (vec![(wait.clone(), false)], HashSet::new());
+        let mut circle = None;
+        while let Some((next, passed_merged)) = open.pop() {
+            let Some(step) = next.0(marks).filter(|step| !step.has_ended.load(Acquire)) else {
+                continue;
+            };
+            if marks {
+                step.holds_up_a_batch.store(true, Release);
+            }
+            let passed_merged = passed_merged || step.is_merged;
+            if self.running().any(|own| std::ptr::addr_eq(own, &*step)) {
+                if passed_merged {
+                    return Some(Circle::ThroughABatch);
+                }
+                circle = Some(Circle::Direct);
+            } else if seen.insert((Arc::as_ptr(&step).addr(), passed_merged)) {
+                let waits = step.waits.lock();
+                let newest = &waits[waits.len().saturating_sub(waits_left)..];
+                waits_left -= newest.len();
+                open.extend(
+                    newest.iter().filter_map(|wait| Some((wait.upgrade()?, passed_merged))),
+                );
             }
         }
-        Some(wait)
+        circle
     }
 }
 
@@ -202,7 +335,7 @@ mod tests {
             assert!(Chain::current().is_loading(TABLE, &key));
             Chain::current()
         });
-        let step = Step::new::<()>(parent.clone(), TABLE, [key].into(), [], false);
+        let step = Step::new::<()>(Callers::one(parent.clone()), TABLE, [key].into(), []);
         step.run(load).now_or_never().unwrap()
     }
 

@@ -1,11 +1,12 @@
 //! A claim on a key, and how its answer reaches the table and the waiting callers.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use crate::clock::{self, NEVER, SECOND, Tick};
-use crate::engine::{Engine, Failure, Flight, KeyState, Outcome, Slot, Terms, Writer};
+use crate::engine::{Engine, Failure, Flight, KeyState, Outcome, Runner, Slot, Terms, Writer};
 use crate::expiry::{Limits, Metadata};
 use crate::hash::KeyHash;
 use crate::stats::Counter;
@@ -22,20 +23,30 @@ pub(crate) struct Freshness {
     pub(crate) until: Tick,
 }
 
+/// Whether a claim holds its key's pause in refreshing: see `KeyState::paused_until`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pause {
+    NotHeld,
+    BesideFlight,
+    /// It refreshes a key that has no entry here, and so has no flight in the key's state.
+    Detached,
+}
+
 /// A load's right to store its answer. It stands while its flight is in the key's state.
 ///
 /// However it is dropped, its callers get an outcome and its key is loadable again.
 pub(crate) struct Claim<K: Key, V: Value> {
     engine: Weak<Engine<K, V>>,
     pub(crate) key: K,
-    hash: KeyHash,
+    pub(super) hash: KeyHash,
     pub(crate) flight: Arc<Flight<V>>,
-    /// It refreshes a key that has no entry here, and holds a pause in place of a flight.
-    is_detached: bool,
+    pause: Pause,
     /// Another load of the key waits for this one, which so shares no batch and awaits no lease.
     pub(crate) goes_alone: bool,
     /// Its caller waits, and may take the flight over: see `Succession`.
     pub(super) is_heir: bool,
+    /// A loader's answer has been passed on. A key may be in several queries, and the first wins.
+    pub(super) is_delivered: AtomicBool,
 }
 
 impl<K: Key, V: Value> Claim<K, V> {
@@ -47,8 +58,12 @@ impl<K: Key, V: Value> Claim<K, V> {
         key: K,
         terms: Terms,
     ) -> Self {
-        let flight = Flight::new(terms, writer.now, engine.watch_tags());
-        writer.edit_state(hash, &key, |_, state| state.flight = Some(flight.clone()));
+        let runtime = (terms.runner == Runner::Task).then(|| engine.tasks.runtime()).flatten();
+        let flight = Flight::new(terms, writer.now, engine.watch_tags(), runtime);
+        writer.edit_state(hash, &key, |_, state| {
+            state.flight = Some(flight.clone());
+            state.retiming = None;
+        });
         Self::new(engine, hash, key, flight)
     }
 
@@ -67,12 +82,25 @@ impl<K: Key, V: Value> Claim<K, V> {
 
     /// A claim that never stood, so its answer is not stored.
     pub(super) fn revoked(engine: &Engine<K, V>, key: K, terms: Terms) -> Self {
-        Self::new(engine, engine.hash(&key), key, Flight::new(terms, engine.clock.now(), None))
+        Self::new(
+            engine,
+            engine.hash(&key),
+            key,
+            Flight::new(terms, engine.clock.now(), None, None),
+        )
     }
 
     fn new(engine: &Engine<K, V>, hash: KeyHash, key: K, flight: Arc<Flight<V>>) -> Self {
-        let engine = engine.weak.clone();
-        Self { engine, key, hash, flight, is_detached: false, goes_alone: false, is_heir: false }
+        Self {
+            engine: engine.weak.clone(),
+            key,
+            hash,
+            flight,
+            pause: Pause::NotHeld,
+            goes_alone: false,
+            is_heir: false,
+            is_delivered: false.into(),
+        }
     }
 
     /// A claim, unless the entry is young, or a load of it is running or paused.
@@ -92,19 +120,21 @@ impl<K: Key, V: Value> Claim<K, V> {
         if state.is_some_and(|state| state.paused_until != 0) {
             return None;
         }
-        let until = clock::after(now, clock::span(engine.loading.timeout));
+        // A task that runs keeps to its timeout by itself, and needs a moment to say so.
+        let grace = if terms.is_init() { 0 } else { SECOND };
+        let until = clock::after(now, clock::span(engine.loading.timeout) + grace);
         match writer.live(hash, &key).map(|(_, slot)| engine.is_old(slot, now)) {
             Some(true) if !is_loading => {
-                // It has no waiters that would notice if it stalled.
-                if terms.is_init() {
-                    writer.edit_state(hash, &key, |_, state| state.paused_until = until);
-                }
-                Some(Self::stake(engine, &mut writer, hash, key, terms))
+                // It has no waiters that would notice if its caller or its runtime stalled.
+                writer.edit_state(hash, &key, |_, state| state.paused_until = until);
+                let mut claim = Self::stake(engine, &mut writer, hash, key, terms);
+                claim.pause = Pause::BesideFlight;
+                Some(claim)
             }
             None if is_old => {
                 writer.edit_state(hash, &key, |_, state| state.paused_until = until);
-                let mut claim = Self::new(engine, hash, key, Flight::new(terms, now, None));
-                claim.is_detached = true;
+                let mut claim = Self::new(engine, hash, key, Flight::new(terms, now, None, None));
+                claim.pause = Pause::Detached;
                 Some(claim)
             }
             _ => None,
@@ -172,16 +202,28 @@ impl<K: Key, V: Value> Claim<K, V> {
     /// Takes the claim out of its key's state, and says whether it still stood.
     fn end(&self, writer: &mut Writer<'_, K, V>) -> bool {
         let stood = writer.end_flight(self.hash, &self.flight);
-        if self.is_detached || stood && self.flight.terms.is_init() {
+        let holds_pause = self.pause == Pause::BesideFlight || self.flight.terms.is_init();
+        if self.pause == Pause::Detached || stood && holds_pause {
             writer.end_pause(self.hash);
         }
         stood
     }
 
+    /// The key's state, if this claim's answer may be kept.
+    fn standing<'w>(
+        &self,
+        engine: &Engine<K, V>,
+        writer: &'w mut Writer<'_, K, V>,
+    ) -> Option<&'w KeyState<K, V>> {
+        let now = writer.now;
+        let state = writer.state_of(self.hash, &self.flight)?;
+        (now < state.load_deadline() && !engine.is_being_swept()).then_some(state)
+    }
+
     fn store(&self, engine: &Engine<K, V>, value: V, freshness: Option<Freshness>) -> Slot<V> {
         let (hash, key, kept) = (self.hash, self.key.clone(), value.clone());
-        let Freshness { age, until } = freshness.unwrap_or(Freshness { age: 0, until: NEVER });
-        let limits = match freshness {
+        let Freshness { age, mut until } = freshness.unwrap_or(Freshness { age: 0, until: NEVER });
+        let mut limits = match freshness {
             Some(_) => Limits::until(until),
             None => engine.limits(Expiry::DEFAULT, &key, &value),
         };
@@ -192,12 +234,19 @@ impl<K: Key, V: Value> Claim<K, V> {
         if is_outdated {
             self.flight.is_outdated.store(true, SeqCst);
         }
-        let (born, state) = (writer.now.saturating_sub(age), writer.state_of(hash, &self.flight));
-        let Some(is_computing) = state.map(|state| state.is_computing).filter(|_| !is_outdated)
-        else {
+        let born = writer.now.saturating_sub(age);
+        let standing = self.standing(engine, &mut writer).filter(|_| !is_outdated);
+        let Some(&KeyState { is_computing, ref retiming, .. }) = standing else {
             self.end(&mut writer);
             return Slot::new(hash, value, Metadata::new(born, limits));
         };
+        if let Some(retiming) = retiming {
+            until = until.min(retiming.deadline);
+            limits = match freshness {
+                Some(_) => Limits::until(until),
+                None => engine.limits(retiming.expiry, &key, &value).counted_from(retiming.asked),
+            };
+        }
         let meta = match writer.live(hash, &key) {
             Some((_, old)) => old.meta.refreshed(born, limits, engine.tracks_access),
             None => Metadata::new(born, limits),
@@ -220,13 +269,18 @@ impl<K: Key, V: Value> Claim<K, V> {
         until: Tick,
     ) -> Outcome<V> {
         let (hash, key, settings) = (self.hash, &self.key, &engine.loading);
-        let backoff = if self.flight.terms.is_init() { 0 } else { settings.error_backoff };
         let stale;
         let mut writer = engine.write(hash);
-        let is_computing =
-            writer.state_of(hash, &self.flight).is_some_and(|state| state.is_computing);
-        let (now, stands) = (writer.now, self.end(&mut writer));
-        if absence.is_ok() && self.flight.watch.as_ref().is_some_and(|it| it.has_seen_any()) {
+        let standing = self.standing(engine, &mut writer);
+        let (stands, is_computing) =
+            (standing.is_some(), standing.is_some_and(|it| it.is_computing));
+        let until = until.min(standing.map_or(NEVER, KeyState::load_deadline));
+        let now = writer.now;
+        self.end(&mut writer);
+        // Nothing tells which tags the missing value would have had.
+        let is_outdated =
+            absence.is_ok() && self.flight.watch.as_ref().is_some_and(|it| it.has_seen_any());
+        if is_outdated {
             self.flight.is_outdated.store(true, SeqCst);
         }
         if stands && absence.is_ok() {
@@ -235,13 +289,18 @@ impl<K: Key, V: Value> Claim<K, V> {
         }
         let is_live = writer.live(hash, key).is_some();
         stale = writer.state(hash, key).and_then(KeyState::stale).cloned();
-        if self.is_detached && absence.is_err() || stands && is_live {
+        if self.pause == Pause::Detached && absence.is_err() || stands && is_live {
+            let backoff = if self.flight.terms.is_init() { 0 } else { settings.error_backoff };
             let until = clock::after(now, backoff.max(SECOND));
             writer.edit_state(hash, key, |_, state| state.paused_until = until);
-        } else if stands {
-            let span = if absence.is_ok() { settings.not_found_ttl } else { backoff };
-            let until = until.min(clock::after(now, span));
-            writer.remember(hash, key, absence.clone(), until, self.flight.mark());
+        } else if stands && !is_outdated {
+            let span = match absence {
+                Ok(()) => settings.not_found_ttl,
+                // Another caller may not be able to return an init's error, only the stale value.
+                Err(_) if self.flight.terms.is_init() && stale.is_none() => 0,
+                Err(_) => settings.error_backoff,
+            };
+            writer.remember(hash, key, absence.clone(), until.min(clock::after(now, span)));
         }
         absence.map(|()| None).map_err(|error| Failure { error, stale })
     }

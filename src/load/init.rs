@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::chain::{Chain, Step};
+use super::chain::{Callers, Chain, Step};
+use super::waiter::{Staked, Waiter};
 use super::{Claim, Purpose, Reader, Relay, Source};
 use crate::clock::{MILLISECOND, Tick};
 use crate::engine::{Engine, Flight, KeyState, Outcome, Runner, Slot, Terms};
@@ -78,7 +79,7 @@ impl<K: Key, V: Value> Landing<K, V> {
     }
 }
 
-impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
+impl<'a, K: Key, V: Value, S: InitSource<K, V>> Reader<'a, K, V, S> {
     /// With a source that blocks, and an init that is ready, it ends in its first poll.
     ///
     /// `finish` spares its callers a `map`, whose future the compiler cannot prove `Send` when `V`
@@ -158,7 +159,7 @@ impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
                 None => return Break(Ok(old.clone())),
             },
             None if Chain::current().is_loading(engine.id(), key) => return unstored(),
-            None => match self.seek(|| key.clone()).await {
+            None => match self.seek(key).await {
                 (_, Some(claim)) => (claim, Purpose::Miss),
                 (waiter, None) => {
                     return self.result(waiter.flight.outcome.get()).map_or_else(unstored, Break);
@@ -175,6 +176,29 @@ impl<K: Key, V: Value, S: InitSource<K, V>> Reader<'_, K, V, S> {
             Err(_) => {
                 let found = self.result(flight.outcome.get());
                 found.or_else(|| old.cloned().map(Ok)).map_or_else(unstored, Break)
+            }
+        }
+    }
+
+    /// Waits for other callers' loads, until one has an outcome that this caller can return, or
+    /// the claim is this caller's.
+    async fn seek(&mut self, key: &K) -> Staked<'a, K, V> {
+        let mut seeker = self.seeker();
+        loop {
+            let distrust = self.source.distrust();
+            let mut waiter =
+                match Waiter::join_or_claim(self.engine, key.clone(), &seeker, distrust) {
+                    (waiter, None) => waiter,
+                    claimed => return claimed,
+                };
+            if waiter.heir.is_some()
+                && let Some(claim) = Box::pin(waiter.watch()).await
+            {
+                return (waiter, Some(claim));
+            }
+            waiter.wait(|_| {}).await;
+            if waiter.outcome_for(&mut seeker).is_some() {
+                return (waiter, None);
             }
         }
     }
@@ -204,7 +228,8 @@ async fn run<K: Key, V: Value, F: Future>(
         Landing::Relay(..) => engine.clock.now(),
     };
     let counters = &engine.counters;
-    let step = Step::new(Chain::current(), engine.id(), [key].into(), [&**landing.flight()], false);
+    let caller = Callers::one(Chain::current());
+    let step = Step::new(caller, engine.id(), [key].into(), [&**landing.flight()]);
     counters.add(Counter::Loads, 1);
     scopeguard::defer_on_unwind!(counters.add(Counter::LoadErrors, 1););
     let result = step.run(pin!(async { init().await })).await;

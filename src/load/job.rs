@@ -11,9 +11,10 @@ use tracing::{Instrument, Span};
 
 use super::Claim;
 use super::chain::Chain;
-use crate::clock::instant_now;
+use crate::clock::{self, Tick, instant_now};
 use crate::engine::Engine;
-use crate::load_queue::LoadQueue;
+use crate::load_queue::{LoadQueue, Nesting};
+use crate::stats::Counter;
 use crate::{Error, Key, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,16 +28,17 @@ pub(crate) enum Purpose {
 /// Claims that were staked together, and what their loads inherit from the caller. Its keys go by
 /// their position in `claims`.
 pub(crate) struct Job<K: Key, V: Value> {
-    pub(crate) claims: Vec<Claim<K, V>>,
+    pub(crate) claims: Box<[Claim<K, V>]>,
     pub(crate) purpose: Purpose,
     pub(super) engine: Weak<Engine<K, V>>,
     pub(super) runtime: Handle,
-    /// It points nowhere if no load of the table waits, or this one is nested and has its parent's turn.
+    /// It points nowhere if the job's loads wait for nothing.
     pub(super) queue: Weak<LoadQueue>,
+    pub(super) nesting: Nesting,
     pub(crate) chain: Chain,
     span: Span,
     pub(super) started: Instant,
-    pub(crate) timeout: Duration,
+    timeout: Tick,
 }
 
 impl<K: Key, V: Value> Job<K, V> {
@@ -48,23 +50,37 @@ impl<K: Key, V: Value> Job<K, V> {
     ) -> Option<Arc<Self>> {
         claims.first()?;
         let chain = if purpose == Purpose::Miss { Chain::current() } else { Chain::default() };
-        let queue = engine.load_queue.as_ref().filter(|_| !chain.includes(engine.id()));
+        let nesting = match chain.is_in_a_load() {
+            false => Nesting::Outermost,
+            true if chain.includes(engine.id()) => Nesting::InOwnTable,
+            true => Nesting::InOtherTable,
+        };
+        // Recursion would pay a window at each level, so only lookups made side by side merge.
+        let may_wait = nesting != Nesting::InOwnTable || chain.waits_for_over(claims.len());
+        let queue = engine.load_queue.as_ref().filter(|_| may_wait);
         Some(Arc::new(Self {
             runtime: engine.tasks.runtime()?,
-            claims,
+            nesting,
+            claims: claims.into(),
             purpose,
             engine: engine.weak.clone(),
             queue: queue.map(Arc::downgrade).unwrap_or_default(),
             chain,
             span: Span::current(),
             started: instant_now(),
-            timeout: engine.loading.timeout,
+            timeout: clock::span(engine.loading.timeout),
         }))
     }
 
     /// For logs.
     pub(super) fn table(&self) -> Arc<str> {
         self.engine.upgrade().map(|engine| engine.name.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn count(&self, counter: Counter, amount: u64) {
+        if let Some(engine) = self.engine.upgrade() {
+            engine.counters.add(counter, amount);
+        }
     }
 
     /// Runs `task` in the caller's span, for as long as the table lives.
@@ -82,11 +98,15 @@ impl<K: Key, V: Value> Job<K, V> {
         let work = AssertUnwindSafe(work).catch_unwind();
         tokio::time::timeout(self.time_left(), work).map(|ended| match ended {
             Ok(result) => result.map_err(Error::from_panic),
-            Err(_) => Err(Error::timed_out(self.timeout)),
+            Err(_) => Err(Error::timed_out(self.timeout())),
         })
     }
 
+    pub(crate) fn timeout(&self) -> Duration {
+        Duration::from_micros(self.timeout)
+    }
+
     pub(crate) fn time_left(&self) -> Duration {
-        self.timeout.saturating_sub(instant_now() - self.started)
+        self.timeout().saturating_sub(instant_now() - self.started)
     }
 }

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use foldhash::fast::RandomState;
 use futures::future::BoxFuture;
 
+use super::outage::Outage;
 use crate::sync::Mutex;
 use crate::{BoxError, Error, Key, Value};
 
@@ -61,7 +62,8 @@ pub trait Loader<K, V>: Send + Sync + 'static {
 pub trait BatchLoader<K, V>: Send + Sync + 'static {
     /// The values of `keys`, which are distinct. A key that is left out does not exist, and one
     /// that was not asked for is ignored. The table merges its callers' keys: see
-    /// [`batch_window`](crate::Builder::batch_window).
+    /// [`batch_window`](crate::Builder::batch_window). If such a batch fails, its keys are tried
+    /// again in smaller ones, so that one caller's bad key fails no other.
     ///
     /// The future is dropped at [`load_timeout`](crate::Builder::load_timeout), and when the
     /// table is.
@@ -71,7 +73,7 @@ pub trait BatchLoader<K, V>: Send + Sync + 'static {
 #[derive(Clone)]
 pub(crate) enum UserLoader<K, V> {
     Single(Arc<dyn Loader<K, V>>),
-    Batch(Arc<dyn BatchLoader<K, V>>),
+    Batch(Arc<dyn BatchLoader<K, V>>, Arc<Outage>),
 }
 
 impl<K: Key, V: Value> UserLoader<K, V> {
@@ -85,19 +87,27 @@ impl<K: Key, V: Value> UserLoader<K, V> {
     }
 
     pub(crate) fn takes_batches(&self) -> bool {
-        matches!(self, Self::Batch(_))
+        matches!(self, Self::Batch(..))
+    }
+
+    pub(super) fn outage(&self) -> Option<&Outage> {
+        match self {
+            Self::Single(_) => None,
+            Self::Batch(_, outage) => Some(outage),
+        }
     }
 
     /// A value or `None` for each key, in order.
     pub(super) async fn call(&self, keys: &[K]) -> Result<Vec<Option<V>>, BoxError> {
         match self {
             Self::Single(loader) => Ok(vec![loader.load(&keys[0]).await?]),
-            Self::Batch(loader) => {
+            Self::Batch(loader, outage) => {
                 // A key that is written and then missed again while it waits has two claims.
                 let mut seen =
                     HashSet::with_capacity_and_hasher(keys.len(), RandomState::default());
                 let distinct = Vec::from_iter(keys.iter().filter(|key| seen.insert(*key)).cloned());
                 let mut found = loader.load_many(&distinct).await?;
+                outage.note_success();
                 let has_repeats = distinct.len() < keys.len();
                 let value =
                     |key| if has_repeats { found.get(key).cloned() } else { found.remove(key) };

@@ -1,52 +1,82 @@
-//! A wait that may end before its flight does: for a stale value, or to take over from an init.
+//! A wait that may end before its flight does: for a stale value, to take over from an init, or
+//! because the flight's task is on a runtime that may not be driven.
 
 use std::future::pending;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::select;
-use tokio::runtime::Handle;
-use tokio::time::timeout;
 
 use super::Claim;
 use super::waiter::{Waiter, landed};
-use crate::clock::{self, NEVER, Tick};
-use crate::engine::{Failure, KeyState, Runner};
+use crate::clock::{self, NEVER, Tick, Waited, within};
+use crate::engine::{Failure, KeyState, Outcome, Runner, Slot};
 use crate::stats::Counter;
 use crate::sync::block_on;
-use crate::{Error, Key, Value};
+use crate::{Error, ErrorKind, Key, Value};
 
 impl<K: Key, V: Value> Waiter<'_, K, V> {
     /// Gives the heir's claim if it is now to lead. Otherwise the waiter's flight has landed, or
     /// has been swapped for one that has.
     pub(super) async fn watch(&mut self) -> Option<Claim<K, V>> {
-        let (engine, hash, settings) = (self.engine, self.hash, &self.engine.loading);
-        let slow_at = clock::after(self.flight.started, settings.stale_if_slow);
-        let limit = if self.flight.terms.runner == Runner::Task {
-            NEVER
-        } else {
-            clock::span(settings.timeout)
-        };
-        let (mut since, mut has_deferred) = (self.flight.started, false);
-        let stand_in = loop {
-            let (flight, now) = (&self.flight, engine.clock.now());
-            since = if self.heir.is_some() { flight.led_since() } else { since };
-            let overdue_at = clock::after(since, limit);
-            let awaits_stale = self.has_stale && slow_at.max(now) < overdue_at;
-            let span = match if awaits_stale { slow_at } else { overdue_at } {
-                NEVER => NEVER,
-                alarm => alarm.saturating_sub(now),
+        if self.flight.terms.runner == Runner::Task {
+            self.watch_task().await;
+            return None;
+        }
+        self.watch_init().await
+    }
+
+    async fn watch_task(&mut self) {
+        let engine = self.engine;
+        loop {
+            let is_here = self.is_on_its_runtime();
+            let deadline = if is_here && !self.is_short_of_time { NEVER } else { self.deadline };
+            let next_probe = match is_here {
+                true => NEVER,
+                false => clock::after(engine.clock.now(), clock::span(engine.stalls.patience)),
             };
-            let has_passed = !self.is_woken_within(span).await;
+            let alarm = deadline.min(next_probe);
+            if !self.sleeps_until(alarm).await {
+                if self.flight.outcome.initialized() {
+                    return;
+                }
+                continue;
+            }
+            let error = if alarm == deadline {
+                Error::timed_out(engine.loading.timeout)
+            } else if self.has_another_runtime()
+                && self.flight.runtime.as_ref().is_some_and(|its| engine.stalls.has_stalled(its))
+            {
+                Error::new(ErrorKind::NoRuntime, "the load's Tokio runtime is no longer driven")
+            } else {
+                continue;
+            };
+            let stale = self.stale();
+            // Later callers start anew, unless this one has only run out of its own time.
+            if !self.is_short_of_time || alarm != deadline {
+                engine.write(self.hash).end_flight(self.hash, &self.flight);
+            }
+            return self.stand_in(Err(Failure { error, stale }));
+        }
+    }
+
+    async fn watch_init(&mut self) -> Option<Claim<K, V>> {
+        let (engine, hash) = (self.engine, self.hash);
+        let (mut since, mut has_deferred) = (self.flight.started, false);
+        loop {
+            if self.heir.is_some() {
+                since = self.flight.led_since();
+            }
+            let overdue_at = clock::after(since, clock::span(engine.loading.timeout));
+            let mut is_overdue = self.sleeps_until(overdue_at).await;
+            let flight = &self.flight;
             if flight.outcome.initialized() {
                 return None;
             }
 
             let mut writer = engine.write(hash);
-            let (now, state) = (writer.now, writer.state_of(hash, flight));
-            let mut is_overdue = has_passed && !awaits_stale;
+            let (now, stands) = (writer.now, writer.state_of(hash, flight).is_some());
             // An heir has taken over meanwhile. Other waiters allow for that only once, since no
             // vacancy comes to them.
             if is_overdue
@@ -56,46 +86,62 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
                 (since, has_deferred, is_overdue) = (flight.led_since(), true, false);
             }
             if is_overdue || self.heir.is_some() && flight.succession().is_vacant() {
-                if let Some(mut claim) = self.heir.take_if(|_| state.is_some()) {
+                if let Some(mut claim) = self.heir.take_if(|_| stands) {
                     claim.is_heir = false;
                     flight.succession().promote_heir(now);
                     return Some(*claim);
                 }
                 writer.end_flight(hash, flight);
-                break Err(Failure { error: Error::timed_out(settings.timeout), stale: None });
-            } else if has_passed && awaits_stale {
-                if let Some(stale) = state.and_then(KeyState::stale) {
-                    engine.counters.add(Counter::StaleServed, 1);
-                    break Ok(Some(stale.clone()));
-                }
-                self.has_stale = false;
+                drop(writer);
+                let error = Error::timed_out(engine.loading.timeout);
+                self.stand_in(Err(Failure { error, stale: None }));
+                return None;
             }
-        };
-        // The caller stays on the old flight's count, so that a queued load goes on.
-        self.flight = landed(self.flight.terms, stand_in);
-        None
+        }
     }
 
-    /// With no timer to be had, an async caller waits for as long as it takes.
+    /// Says whether `alarm` came with no outcome. If `stale_if_slow` passes first, the stale value
+    /// becomes the outcome.
+    async fn sleeps_until(&mut self, alarm: Tick) -> bool {
+        let engine = self.engine;
+        let slow_at = clock::after(self.flight.started, engine.loading.stale_if_slow);
+        let now = engine.clock.now();
+        let awaits_stale = self.has_stale && slow_at.max(now) < alarm;
+        let span = match if awaits_stale { slow_at } else { alarm } {
+            NEVER => NEVER,
+            end => end.saturating_sub(now),
+        };
+        let has_passed = !self.is_woken_within(span).await && !self.flight.outcome.initialized();
+        if has_passed && awaits_stale {
+            self.has_stale = false;
+            if let Some(stale) = self.stale() {
+                engine.counters.add(Counter::StaleServed, 1);
+                self.stand_in(Ok(Some(stale)));
+            }
+        }
+        has_passed && !awaits_stale
+    }
+
+    fn stale(&self) -> Option<Slot<V>> {
+        let mut writer = self.engine.write(self.hash);
+        writer.state_of(self.hash, &self.flight).and_then(KeyState::stale).cloned()
+    }
+
+    /// The caller stays on the old flight's count, so that a queued load goes on.
+    fn stand_in(&mut self, outcome: Outcome<V>) {
+        self.flight = landed(self.flight.terms, self.flight.runtime.clone(), outcome);
+    }
+
     async fn is_woken_within(&self, span: Tick) -> bool {
         // Not Tokio's `select!`, which would hold up a sync caller whose task has no budget left.
-        let woken = || async {
+        let woken = async {
             let vacancy = self.heir.as_ref().map(|_| self.flight.succession().vacancy());
             let vacancy = vacancy.map_or(pending().left_future(), FutureExt::right_future);
             select(pin!(self.flight.outcome.wait()), pin!(vacancy)).await;
         };
-        let limit = Duration::from_micros(span);
         if self.blocks || span == 0 {
-            return span > 0 && block_on(woken(), limit);
+            return span > 0 && block_on(woken, Duration::from_micros(span));
         }
-        // Tokio has no way to ask whether timers are on: making one panics if they are not.
-        let timed = || catch_unwind(AssertUnwindSafe(|| timeout(limit, woken()))).ok();
-        match (span != NEVER && Handle::try_current().is_ok()).then(timed).flatten() {
-            Some(timed) => timed.await.is_ok(),
-            None => {
-                woken().await;
-                true
-            }
-        }
+        !matches!(within(span, woken).await, Waited::TimeIsUp)
     }
 }

@@ -4,12 +4,11 @@ use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::mem::take;
-use std::pin::pin;
 
 use foldhash::fast::RandomState;
 
 use super::seeker::Seeker;
-use super::waiter::{Staked, Waiter};
+use super::waiter::Waiter;
 use super::{Answer, Claim, Job, Purpose, Source, TaskSource};
 use crate::engine::{Engine, Failure, Guarantee, Outcome, Slot};
 use crate::hash::Query;
@@ -45,29 +44,8 @@ impl<'a, K: Key, V: Value, S: Source> Reader<'a, K, V, S> {
         })?
     }
 
-    /// Waits for other callers' loads, until one has an outcome that this caller can return, or
-    /// the claim is this caller's.
-    pub(super) fn seek(&mut self, key: impl Fn() -> K) -> impl Future<Output = Staked<'a, K, V>> {
-        let mut seeker = Seeker::new(self.source.terms(), self.engine.tag_mark());
-        async move {
-            loop {
-                let distrust = self.source.distrust();
-                let mut waiter = match Waiter::join_or_claim(self.engine, key(), &seeker, distrust)
-                {
-                    (waiter, None) => waiter,
-                    claimed => return claimed,
-                };
-                if waiter.heir.is_some()
-                    && let Some(claim) = Box::pin(waiter.watch()).await
-                {
-                    return (waiter, Some(claim));
-                }
-                waiter.wait().await;
-                if seeker.accepts(&waiter.flight).is_some() {
-                    return (waiter, None);
-                }
-            }
-        }
+    pub(super) fn seeker(&self) -> Seeker {
+        Seeker::new(self.source.terms(), self.engine.tag_mark())
     }
 
     /// A caller that has a loader, or that an overloaded store refused, takes a stale value.
@@ -116,26 +94,41 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
         }
     }
 
-    async fn miss<R>(
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+    fn miss<R>(
         &mut self,
-        key: impl Fn() -> K + Copy,
+        key: impl Fn() -> K,
         view: impl Fn(&Slot<V>) -> R,
-    ) -> Answer<R> {
-        loop {
-            let mut waiter = {
-                let (waiter, claim) = self.seek(key).await;
-                self.start(claim, Purpose::Miss);
-                waiter
-            };
-            let mut landing = pin!(waiter.wait());
-            let assisted = std::future::poll_fn(|cx| {
-                self.source.assist(cx);
-                landing.as_mut().poll(cx)
-            });
-            match assisted.await {
-                Err(failure) if failure.error.is_stalled() => {}
-                outcome => return self.answer(outcome, view),
+    ) -> impl Future<Output = Answer<R>> {
+        let mut seeker = self.seeker();
+        async move {
+            loop {
+                let mut waiter = self.join_or_start_one(key(), &seeker);
+                waiter.wait(|cx| self.source.assist(cx)).await;
+                if let Some(outcome) = self.outcome_of(&waiter, &mut seeker) {
+                    return self.answer(outcome, view);
+                }
             }
+        }
+    }
+
+    fn join_or_start_one(&mut self, key: K, seeker: &Seeker) -> Waiter<'a, K, V> {
+        let (waiter, claim) =
+            Waiter::join_or_claim(self.engine, key, seeker, self.source.distrust());
+        self.start(claim, Purpose::Miss);
+        waiter
+    }
+
+    /// `None` if the caller is to ask the table again.
+    fn outcome_of<'w>(
+        &self,
+        waiter: &'w Waiter<'a, K, V>,
+        seeker: &mut Seeker,
+    ) -> Option<&'w Outcome<V>> {
+        match waiter.flight.outcome.get()? {
+            Err(failure) if failure.error.is_stalled() => None,
+            outcome if !waiter.has_joined && !self.source.can_start_again() => Some(outcome),
+            _ => waiter.outcome_for(seeker),
         }
     }
 
@@ -143,17 +136,15 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
     pub(crate) async fn reload(mut self, key: K) -> Answer<V> {
         let (mut waiter, claim) = Waiter::claim_anew(self.engine, key, self.source.terms());
         self.start(claim, Purpose::Miss);
-        let outcome = waiter.wait().await.as_ref();
+        waiter.wait(|_| {}).await;
+        let outcome = waiter.flight.outcome.wait().await.as_ref();
         Ok(outcome.map_err(|failure| failure.error.clone())?.as_ref().map(Slot::value))
     }
 
     /// A `read` of many keys, whose claims share jobs.
     pub(crate) async fn read_many(mut self, keys: Vec<K>) -> Result<HashMap<K, V>, Error> {
         cooperate().await;
-        let (seeker, mut found) = (
-            Seeker::new(self.source.terms(), self.engine.tag_mark()),
-            HashMap::with_capacity(keys.len()),
-        );
+        let (seeker, mut found) = (self.seeker(), HashMap::with_capacity(keys.len()));
         let (mut missed, mut old, mut waiters) = (Vec::new(), Vec::new(), Vec::new());
         let mut seen = HashSet::with_capacity_and_hasher(keys.len(), RandomState::default());
         for (key, count) in keys.iter().zip(1..) {
@@ -175,11 +166,9 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
         let mut failure = None;
         while !waiters.is_empty() {
             for ((key, mut seeker, mut waiter), count) in take(&mut waiters).into_iter().zip(1..) {
-                waiter.wait().await;
-                match seeker
-                    .accepts(&waiter.flight)
-                    .map(|outcome| self.answer(outcome, Slot::value))
-                {
+                waiter.wait(|_| {}).await;
+                let outcome = waiter.outcome_for(&mut seeker);
+                match outcome.map(|outcome| self.answer(outcome, Slot::value)) {
                     Some(Ok(value)) => found.extend(value.map(|value| (key.clone(), value))),
                     Some(Err(error)) => _ = failure.get_or_insert(error),
                     None => missed.push((key, seeker)),

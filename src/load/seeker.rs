@@ -2,7 +2,8 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::engine::{Flight, Guarantee, Outcome, Runner, Terms};
+use crate::clock::{NEVER, Tick};
+use crate::engine::{Flight, Guarantee, Runner, Terms};
 use crate::tags::ShortMark;
 
 /// After this many errors of other types, a caller joins only flights that have its own type.
@@ -17,11 +18,17 @@ pub(super) struct Seeker {
     foreign_errors: u8,
     /// Its table's tag mark when it began.
     mark: ShortMark,
+    /// Only the first flight that it finds can have begun before it did.
+    has_waited: bool,
+    /// When it gives up. It is set once a load has let it down, so that the next takes it no
+    /// further than the first could have.
+    pub(super) deadline: Tick,
 }
 
 impl Seeker {
     pub(super) fn new(own: Terms, mark: ShortMark) -> Self {
-        Self { own, least: own.guarantee.min(Guarantee::Loads), foreign_errors: 0, mark }
+        let least = own.guarantee.min(Guarantee::Loads);
+        Self { own, least, foreign_errors: 0, mark, has_waited: false, deadline: NEVER }
     }
 
     pub(super) fn joins(&self, flight: Terms) -> bool {
@@ -31,18 +38,23 @@ impl Seeker {
         flight.guarantee >= self.least && is_safe && is_patient
     }
 
-    /// The outcome of a flight that has landed, unless the caller is to ask the table again.
-    pub(super) fn accepts<'a, V>(&mut self, flight: &'a Flight<V>) -> Option<&'a Outcome<V>> {
-        match flight.outcome.get()? {
-            _ if flight.mark().is_before(self.mark) && flight.is_outdated.load(SeqCst) => {}
+    /// Whether the caller can return the outcome of a flight that has landed. If not, it is to ask
+    /// the table again. It `has_joined` the flight if another caller began it.
+    pub(super) fn accepts<V>(&mut self, flight: &Flight<V>, has_joined: bool) -> bool {
+        let is_older = !self.has_waited && flight.mark().is_before(self.mark);
+        self.has_waited = true;
+        let Some(outcome) = flight.outcome.get() else { return false };
+        match outcome {
+            _ if has_joined && is_older && flight.is_outdated.load(SeqCst) => {}
             // Joining more loads that may find nothing could starve this caller too.
             Ok(None) if self.least < self.own.guarantee => self.least = self.own.guarantee,
             Err(failure) if failure.error.is_stalled() => {}
             // The init was cancelled, panicked or ran out of time.
             Err(failure) if flight.terms.is_init() && failure.error.of_init().is_none() => {}
             Err(_) if !flight.terms.fails_like(self.own) => self.foreign_errors += 1,
-            outcome => return Some(outcome),
+            Err(_) if has_joined && flight.fails_with_others.load(SeqCst) => {}
+            _ => return true,
         }
-        None
+        false
     }
 }

@@ -34,6 +34,11 @@ pub(crate) trait TaskSource<K: Key, V: Value>: Source {
         false
     }
 
+    /// Whether it can answer a second job. A caller's closure makes only one load.
+    fn can_start_again(&self) -> bool {
+        true
+    }
+
     /// Polled while the caller waits, for the part of a load that only the caller can do.
     fn assist(&mut self, _: &mut Context<'_>) {}
 }
@@ -73,5 +78,9 @@ where
 {
     fn start(&mut self, job: Arc<Job<K, V>>) {
         (&UserLoader::once(self.make.take().map(make_load))).start(job);
+    }
+
+    fn can_start_again(&self) -> bool {
+        self.make.is_some()
     }
 }

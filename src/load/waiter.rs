@@ -1,14 +1,22 @@
 //! A caller that missed: it answers, joins a flight or claims one, and then it waits.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Poll};
 
-use super::chain::{Chain, Wait};
+use tokio::runtime::Handle;
+
+use super::chain::{Chain, Circle, Wait};
 use super::claim::Claim;
 use super::seeker::Seeker;
-use crate::clock::NEVER;
-use crate::engine::{Distrust, Engine, Failure, Flight, Guarantee, Outcome, Runner, Terms, Writer};
+use crate::clock::{self, NEVER, Tick, current_runtime};
+use crate::engine::{
+    Distrust, Engine, Failure, Flight, Guarantee, KeyState, Outcome, Runner, Terms, Writer,
+};
 use crate::hash::KeyHash;
+use crate::stats::Counter;
 use crate::{Error, ErrorKind, Key, Value};
 
 /// One caller's interest in a flight. An answer that is known at once is a flight that has landed.
@@ -16,13 +24,19 @@ pub(super) struct Waiter<'a, K: Key, V: Value> {
     pub(super) engine: &'a Engine<K, V>,
     pub(super) hash: KeyHash,
     pub(super) flight: Arc<Flight<V>>,
+    /// When it stops waiting for a task whose own timeout it cannot rely on.
+    pub(super) deadline: Tick,
+    /// It has waited for an earlier flight, and so its deadline comes before this one's timeout.
+    pub(super) is_short_of_time: bool,
+    /// Another caller began the flight.
+    pub(super) has_joined: bool,
     /// The caller is not async.
     pub(super) blocks: bool,
     /// It found a stale value, and `stale_if_slow` may let it return that.
     pub(super) has_stale: bool,
     /// It is there if the caller's own init could take the flight over.
     pub(super) heir: Option<Box<Claim<K, V>>>,
-    /// It is there if the caller is itself a load.
+    /// It may be there if the caller is itself a load.
     nested: Option<Arc<Wait>>,
 }
 
@@ -31,7 +45,18 @@ pub(super) type Staked<'a, K, V> = (Waiter<'a, K, V>, Option<Claim<K, V>>);
 impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
     fn new(engine: &'a Engine<K, V>, hash: KeyHash, flight: Arc<Flight<V>>) -> Self {
         flight.waiters.fetch_add(1, SeqCst);
-        Self { engine, hash, flight, blocks: false, has_stale: false, heir: None, nested: None }
+        Self {
+            engine,
+            hash,
+            deadline: clock::after(flight.started, clock::span(engine.loading.timeout)),
+            flight,
+            is_short_of_time: false,
+            has_joined: false,
+            blocks: false,
+            has_stale: false,
+            heir: None,
+            nested: None,
+        }
     }
 
     /// The claim is there if the caller is to start the load.
@@ -42,11 +67,12 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
         distrust: Option<Distrust>,
     ) -> Staked<'a, K, V> {
         let (hash, chain, own) = (engine.hash(&key), Chain::current(), seeker.own);
-        let known = |outcome| (Self::new(engine, hash, landed(own, outcome)), None);
+        let known = |outcome| (Self::new(engine, hash, landed(own, None, outcome)), None);
         let is_cycle = chain.is_loading(engine.id(), &key);
         let mut goes_alone = chain.has_merged(engine.id(), &key);
         loop {
             let mut writer = engine.write_at(hash, engine.clock.recent());
+            let now = writer.now;
             if let Some(distrust) = distrust {
                 writer.distrust_key(hash, &key, distrust);
             }
@@ -54,50 +80,71 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
                 return known(Ok(Some(slot.clone())));
             }
             let state = writer.state(hash, &key);
-            let stale = state.and_then(|state| state.stale());
-            let takes_a_miss = own.guarantee != Guarantee::Finds
-                && state.is_some_and(|state| state.absence_mark == engine.tag_mark());
-            match state.and_then(|state| state.absence.clone()) {
-                Some(Ok(())) if takes_a_miss => return known(Ok(None)),
-                Some(Err(error)) if !own.is_init() => {
-                    return known(Err(Failure { error, stale: stale.cloned() }));
-                }
-                _ if is_cycle => return known(Err(cycle(engine))),
-                _ => {}
+            if let Some(outcome) = state.and_then(|state| remembered(engine, state, own)) {
+                return known(outcome);
             }
-            let is_impatient = engine.loading.stale_if_slow != NEVER;
-            let has_stale = stale.is_some() && is_impatient && own.guarantee > Guarantee::Looks;
-            let flight = state.and_then(|state| state.flight.as_ref());
+            if is_cycle {
+                return known(Err(cycle(engine)));
+            }
+            let has_stale = state.is_some_and(|state| state.stale().is_some())
+                && engine.loading.stale_if_slow != NEVER
+                && own.guarantee > Guarantee::Looks;
+            let flight =
+                state.filter(|it| now < it.load_deadline()).and_then(|it| it.flight.as_ref());
             let Some(flight) = flight.filter(|flight| seeker.joins(flight.terms)) else {
                 let (mut waiter, claim) =
                     Self::stake(engine, &mut writer, hash, key, own, goes_alone);
+                drop(writer);
                 waiter.has_stale = has_stale;
+                waiter.keep_to(seeker.deadline);
+                waiter.link_to_a_batch(&chain);
                 return (waiter, claim);
             };
             let is_peer =
                 own.is_init() && own.runner == flight.terms.runner && own.fails_like(flight.terms);
             let heir = is_peer.then(|| Box::new(Claim::as_heir(engine, hash, key.clone(), flight)));
+            flight.is_joined.store(true, SeqCst);
             let mut waiter = Self::new(engine, hash, flight.clone());
-            (waiter.has_stale, waiter.blocks) = (has_stale, own.runner == Runner::Thread);
+            waiter.has_joined = true;
+            waiter.has_stale = has_stale;
+            waiter.blocks = own.runner == Runner::Thread;
             waiter.heir = heir;
+            // The flight may have stood still for long, on a runtime that nobody drives.
+            waiter.deadline = clock::after(now, clock::span(engine.loading.timeout));
+            waiter.keep_to(seeker.deadline);
             drop(writer);
-            if !chain.is_in_a_load() || waiter.join_from(&chain) {
-                return (waiter, None);
+            if let Some(queue) = &engine.load_queue {
+                queue.note_awaited(&waiter.flight.queued_at);
             }
-            engine.write(hash).end_flight(hash, &waiter.flight);
-            goes_alone = true;
+            match waiter.join_from(&chain) {
+                Ok(()) => return (waiter, None),
+                // As when an init asks for its own key, the inner one runs and is not stored.
+                Err(Circle::Direct) if own.is_init() => {
+                    let mut claim = Claim::revoked(engine, key, own);
+                    claim.goes_alone = true;
+                    return (Self::new(engine, hash, claim.flight.clone()), Some(claim));
+                }
+                Err(Circle::Direct) => return known(Err(cycle(engine))),
+                Err(Circle::ThroughABatch) => {
+                    engine.write(hash).end_flight(hash, &waiter.flight);
+                    goes_alone = true;
+                }
+            }
         }
     }
 
     /// Ignores all that the table knows of the key, and revokes whatever is running for it.
     pub(super) fn claim_anew(engine: &'a Engine<K, V>, key: K, own: Terms) -> Staked<'a, K, V> {
-        let hash = engine.hash(&key);
-        if Chain::current().is_loading(engine.id(), &key) {
-            return (Self::new(engine, hash, landed(own, Err(cycle(engine)))), None);
+        let (hash, chain) = (engine.hash(&key), Chain::current());
+        if chain.is_loading(engine.id(), &key) {
+            return (Self::new(engine, hash, landed(own, None, Err(cycle(engine)))), None);
         }
         let mut writer = engine.write(hash);
         writer.end_compute(hash, &key);
-        Self::stake(engine, &mut writer, hash, key, own, false)
+        let (mut waiter, claim) = Self::stake(engine, &mut writer, hash, key, own, false);
+        drop(writer);
+        waiter.link_to_a_batch(&chain);
+        (waiter, claim)
     }
 
     fn stake(
@@ -113,30 +160,125 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
         (Self::new(engine, hash, claim.flight.clone()), Some(claim))
     }
 
-    /// Sees to it that a load which joins this flight is not held up, or says that it must not join.
-    fn join_from(&mut self, chain: &Chain) -> bool {
+    fn keep_to(&mut self, deadline: Tick) {
+        self.is_short_of_time = deadline < self.deadline;
+        self.deadline = self.deadline.min(deadline);
+    }
+
+    /// A load inherits its caller's chain, but a merged batch cannot. So its callers note a wait.
+    fn link_to_a_batch(&mut self, chain: &Chain) {
+        if chain.is_in_a_load() && self.engine.load_queue.as_ref().is_some_and(|it| it.merges()) {
+            // The flight has no step yet, so there is no circle to find.
+            self.nested = chain.wait_for_flight::<K, V>(self.flight.clone()).ok();
+        }
+    }
+
+    /// Sees to it that a load which joins this flight is not held up, or says why it must not join.
+    fn join_from(&mut self, chain: &Chain) -> Result<(), Circle> {
+        if !chain.is_in_a_load() {
+            return Ok(());
+        }
         match &self.engine.load_queue {
             Some(queue) if chain.includes(self.engine.id()) => queue.hurry(&self.flight.queued_at),
             Some(queue) => queue.end_window_of(&self.flight.queued_at),
             None => {}
         }
-        self.nested = chain.wait_for::<K, V>(self.flight.clone());
-        self.nested.is_some()
+        self.nested = Some(chain.wait_for_flight::<K, V>(self.flight.clone())?);
+        Ok(())
     }
 
-    /// The flight's outcome, unless it is slow enough for a stale value, or is an overdue init.
-    pub(super) async fn wait(&mut self) -> &Outcome<V> {
-        let is_timed = self.has_stale || self.flight.terms.runner != Runner::Task;
-        if is_timed && !self.flight.outcome.initialized() {
-            // Boxed, since most waiters watch no time, and there may be millions.
-            Box::pin(self.watch()).await;
+    /// Waits until the flight has an outcome, or has been swapped for one that has: see `watch`.
+    /// `assist` is polled meanwhile.
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+    pub(super) fn wait(
+        &mut self,
+        mut assist: impl FnMut(&mut Context<'_>),
+    ) -> impl Future<Output = ()> {
+        async move {
+            if !self.has_stale && !self.is_short_of_time && self.flight.terms.runner == Runner::Task
+            {
+                // A task keeps to its timeout if its runtime is driven, as the one that polls us is.
+                let (waiter, assist) = (&*self, &mut assist);
+                let mut landing = pin!(waiter.flight.outcome.wait());
+                poll_fn(move |cx| {
+                    assist(cx);
+                    match landing.as_mut().poll(cx) {
+                        Poll::Pending if waiter.is_on_its_runtime() => Poll::Pending,
+                        _ => Poll::Ready(()),
+                    }
+                })
+                .await;
+            }
+            if !self.flight.outcome.initialized() {
+                // Boxed, since most waiters watch no time, and there may be millions.
+                let mut watch = Box::pin(self.watch());
+                poll_fn(|cx| {
+                    assist(cx);
+                    watch.as_mut().poll(cx)
+                })
+                .await;
+            }
         }
-        self.flight.outcome.wait().await
+    }
+
+    pub(super) fn is_on_its_runtime(&self) -> bool {
+        self.flight.runtime_id().is_some_and(|its| current_runtime() == Some(its))
+    }
+
+    /// Whether a load that this caller began would run on another runtime than the flight's.
+    pub(super) fn has_another_runtime(&self) -> bool {
+        let own = self.engine.tasks.runtime().map(|own| own.id());
+        match self.flight.runtime_id() {
+            Some(its) => own.is_some_and(|own| own != its),
+            None => own.is_some() && self.has_joined,
+        }
+    }
+
+    /// Whether the flight has failed for want of a runtime, and the caller is to try its own.
+    pub(super) fn moves_on(&self, seeker: &mut Seeker) -> bool {
+        let failure = self.flight.outcome.get().and_then(|outcome| outcome.as_ref().err());
+        let moves_on = failure.is_some_and(|failure| failure.error.kind() == ErrorKind::NoRuntime)
+            && self.flight.terms.runner == Runner::Task
+            && self.has_another_runtime();
+        if moves_on && !seeker.own.is_init() {
+            seeker.deadline = self.deadline;
+        }
+        moves_on
+    }
+
+    /// The outcome of a flight that has landed, unless the caller is to ask the table again.
+    pub(super) fn outcome_for(&self, seeker: &mut Seeker) -> Option<&Outcome<V>> {
+        let is_accepted = !self.moves_on(seeker) && seeker.accepts(&self.flight, self.has_joined);
+        self.flight.outcome.get().filter(|_| is_accepted)
     }
 }
 
-pub(super) fn landed<V>(terms: Terms, outcome: Outcome<V>) -> Arc<Flight<V>> {
-    let flight = Flight::new(terms, 0, None);
+/// What the key's last load left, if it answers a caller with these terms.
+fn remembered<K: Key, V: Value>(
+    engine: &Engine<K, V>,
+    state: &KeyState<K, V>,
+    own: Terms,
+) -> Option<Outcome<V>> {
+    match state.absence.as_ref()? {
+        Ok(()) => (own.guarantee != Guarantee::Finds).then_some(Ok(None)),
+        Err(error) if !own.is_init() && error.of_init().is_none() => {
+            Some(Err(Failure { error: error.clone(), stale: state.stale().cloned() }))
+        }
+        // The error is not of the caller's type, so only a stale value can spare the source.
+        Err(_) => {
+            let stale = state.stale().filter(|_| own.guarantee > Guarantee::Looks)?.clone();
+            engine.counters.add(Counter::StaleServed, 1);
+            Some(Ok(Some(stale)))
+        }
+    }
+}
+
+pub(super) fn landed<V>(
+    terms: Terms,
+    runtime: Option<Handle>,
+    outcome: Outcome<V>,
+) -> Arc<Flight<V>> {
+    let flight = Flight::new(terms, 0, None, runtime);
     _ = flight.outcome.set(outcome);
     flight
 }

@@ -5,6 +5,7 @@
 //! A batch is made only as it takes its turn, so it goes on filling until then.
 
 mod lane;
+mod timers;
 
 use std::any::Any;
 use std::collections::HashSet;
@@ -14,17 +15,17 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use scopeguard::{ScopeGuard, guard};
-use tokio::runtime;
-use tokio::time::{Instant, sleep};
-use tokio_util::sync::CancellationToken;
+use tokio::runtime::{self, Handle};
 
-use crate::pace::cooperate;
+use crate::stalls::Stalls;
 use crate::sync::{AtomicU64, Mutex, MutexGuard};
-use lane::LaneId;
+pub(crate) use lane::Nesting;
+use lane::{LaneId, Rank};
 
 /// In place of a place in the queue: the load must not wait.
 const URGENT: u64 = u64::MAX;
+/// The longest that a nested load waits for company, since the running batch may be waiting for it.
+const NESTED_WINDOW: Duration = Duration::from_millis(1);
 
 pub(crate) trait Queued: Any + Send {
     /// For each of its keys, where that key's callers look for its place in the queue.
@@ -33,8 +34,11 @@ pub(crate) trait Queued: Any + Send {
     fn hold_back(&mut self);
     /// Withdraws the keys that nobody waits for, and says whether that was all of them.
     fn is_deserted(&mut self) -> bool;
-    /// Where it is to run, and how long it has until it times out.
-    fn schedule(&self) -> (runtime::Id, Duration);
+    /// It is a miss, or a refresh that a miss has joined.
+    fn is_awaited(&self) -> bool;
+    fn runtime(&self) -> &Handle;
+    /// How long it has until it times out.
+    fn time_left(&self) -> Duration;
     /// Starts it in one batch with `others`, which have its type.
     fn start(self: Box<Self>, others: Vec<Box<dyn Queued>>, turn: Option<Turn>);
 }
@@ -50,13 +54,14 @@ pub(crate) struct Merging {
 pub(crate) struct LoadQueue {
     line: Mutex<Line>,
     merging: Option<Merging>,
+    stalls: Arc<Stalls>,
 }
 
 #[derive(Default)]
 struct Line {
-    free_turns: usize,
+    turns: usize,
     last_place: u64,
-    /// At most two for each runtime.
+    /// A few for each runtime. One stays for as long as it has a load, waiting or running.
     lanes: Vec<Lane>,
     /// A start that fails gives its turn back at once, and must not start the next from inside.
     is_starting: bool,
@@ -64,23 +69,35 @@ struct Line {
 }
 
 impl Line {
-    fn lane(&mut self, id: LaneId) -> &mut Lane {
-        let found = self.lanes.iter().position(|lane| lane.id == id);
-        let at = found.unwrap_or_else(|| {
-            self.lanes.push(Lane::new(id));
+    fn lane(&mut self, id: LaneId) -> Option<&mut Lane> {
+        self.lanes.iter_mut().find(|lane| lane.id == id)
+    }
+
+    /// Gives the index of the lane, which is made if there is none.
+    fn open_lane(&mut self, id: LaneId, runtime: &Handle) -> usize {
+        self.lanes.iter().position(|lane| lane.id == id).unwrap_or_else(|| {
+            self.lanes.push(Lane::new(id, runtime.clone()));
             self.lanes.len() - 1
-        });
-        &mut self.lanes[at]
+        })
     }
 
     fn lane_with(&mut self, place: u64) -> Option<&mut Lane> {
         self.lanes.iter_mut().find_map(|lane| lane.get_mut(place).is_some().then_some(lane))
     }
 
-    /// The lane of the load that has waited longest, among those that need nothing but a turn.
-    fn next_ready(&self) -> Option<LaneId> {
-        let ready = self.lanes.iter().filter_map(|lane| Some((lane.ready()?, lane.id)));
-        ready.min_by_key(|(place, _)| *place).map(|(_, id)| id)
+    fn has_free_turn(&self) -> bool {
+        let counted = self.lanes.iter().filter(|lane| lane.needs_turns() && !lane.is_stalled);
+        counted.map(|lane| lane.running).sum::<usize>() < self.turns
+    }
+
+    /// The index of the lane whose load is the next that can start.
+    fn next_ready(&self) -> Option<usize> {
+        let has_free_turn = self.has_free_turn();
+        let lanes = self.lanes.iter().zip(0..);
+        let may_start = lanes.filter(|(lane, _)| has_free_turn || !lane.needs_turns());
+        let (_, index) =
+            may_start.filter_map(|(lane, index)| Some((lane.ready()?, index))).min()?;
+        Some(index)
     }
 }
 
@@ -88,24 +105,32 @@ impl Line {
 pub(crate) struct Turn(Weak<LoadQueue>, LaneId);
 
 impl LoadQueue {
-    pub(crate) fn new(turns: usize, merging: Option<Merging>) -> Arc<Self> {
-        Arc::new(Self { line: Mutex::new(Line { free_turns: turns, ..Line::default() }), merging })
+    pub(crate) fn new(turns: usize, merging: Option<Merging>, stalls: Arc<Stalls>) -> Arc<Self> {
+        Arc::new(Self { line: Mutex::new(Line { turns, ..Line::default() }), merging, stalls })
+    }
+
+    pub(crate) fn merges(&self) -> bool {
+        self.merging.is_some()
     }
 
     /// Starts the load or queues it. `spawn` runs a timer's task on the load's runtime.
     pub(crate) fn enter(
         self: &Arc<Self>,
         mut load: Box<dyn Queued>,
+        nesting: Nesting,
         may_merge: bool,
         spawn: impl Fn(BoxFuture<'static, ()>),
     ) {
-        let (merging, (runtime, _)) = (self.merging.filter(|_| may_merge), load.schedule());
-        let id = LaneId { runtime, max_keys: merging.map(|merging| merging.max_keys) };
+        let (merging, runtime) = (self.merging.filter(|_| may_merge), load.runtime().id());
+        let id = LaneId { runtime, max_keys: merging.map(|merging| merging.max_keys), nesting };
         let mut line = self.line.lock();
-        if line.free_turns == 0 {
+        let index = line.open_lane(id, load.runtime());
+        // If it is still stalled, the next probe says so again.
+        line.lanes[index].is_stalled = false;
+        if line.lanes[index].needs_turns() && !line.has_free_turn() {
             load.hold_back();
-        } else if line.next_ready().is_none() && !line.lane(id).is_gathering() {
-            let turn = self.take_turn(&mut line, id);
+        } else if line.next_ready().is_none() && !line.lanes[index].is_gathering() {
+            let turn = self.take_turn(&mut line.lanes[index]);
             drop(line);
             return load.start(Vec::new(), Some(turn));
         }
@@ -113,59 +138,84 @@ impl LoadQueue {
         let (place, places) = (line.last_place, load.places());
         let (keys, may_wait) =
             (places.len(), places.iter().all(|known| known.swap(place, SeqCst) != URGENT));
-        // Its callers may have left before it had a place for them to find.
+        // Its callers may have left, or come, before it had a place for them to find.
         if !may_wait || load.is_deserted() {
             drop(line);
             return load.start(Vec::new(), None);
         }
-        let window = line.lane(id).push(place, load, keys).zip(merging);
+        let rank = Rank::new(place, load.is_awaited());
+        let window = line.lanes[index].push(rank, load, keys).zip(merging);
         let needs_timekeeper = line.has_timekeeper.insert(runtime);
         self.start_ready(line);
-        if let Some((is_over, merging)) = window {
-            spawn(self.clone().window(id, merging.window, is_over).boxed());
+        if let Some((is_over, Merging { window, .. })) = window {
+            let span =
+                if nesting == Nesting::Outermost { window } else { window.min(NESTED_WINDOW) };
+            spawn(self.clone().window(id, span, is_over).boxed());
         }
         if needs_timekeeper {
             spawn(self.clone().timekeeper(runtime).boxed());
         }
     }
 
-    fn take_turn(self: &Arc<Self>, line: &mut Line, id: LaneId) -> Turn {
-        line.free_turns -= 1;
-        line.lane(id).running += 1;
-        Turn(Arc::downgrade(self), id)
+    fn take_turn(self: &Arc<Self>, lane: &mut Lane) -> Turn {
+        lane.running += 1;
+        Turn(Arc::downgrade(self), lane.id)
     }
 
     fn start_ready<'a>(self: &'a Arc<Self>, mut line: MutexGuard<'a, Line>) {
         if std::mem::replace(&mut line.is_starting, true) {
             return;
         }
-        while line.free_turns > 0
-            && let Some(id) = line.next_ready()
-            && let Some((first, others)) = line.lane(id).take_batch()
+        while let Some(index) = line.next_ready()
+            && let Some((first, others)) = line.lanes[index].take_batch()
         {
-            let turn = self.take_turn(&mut line, id);
+            let turn = self.take_turn(&mut line.lanes[index]);
             drop(line);
             first.start(others, Some(turn));
             line = self.line.lock();
         }
         line.is_starting = false;
-        line.lanes.retain(|lane| lane.running > 0 || lane.first().is_some());
+        line.lanes.retain(|lane| !lane.is_idle());
     }
 
     /// Starts a load with no turn, now or when it enters, since one that has a turn waits for it.
     pub(crate) fn hurry(&self, place: &AtomicU64) {
         let mut line = self.line.lock();
-        let place = place.swap(URGENT, SeqCst);
-        let load = line.lane_with(place).and_then(|lane| lane.remove(place));
-        drop(line);
-        load.into_iter().for_each(|load| load.start(Vec::new(), None));
+        // One that needs no turn is only waiting for a moment, for company.
+        if line.lane_with(place.load(SeqCst)).is_none_or(|lane| lane.needs_turns()) {
+            Self::start_without_turn(line, place.swap(URGENT, SeqCst));
+        }
     }
 
-    /// Lets a load go without waiting for more company. It still needs a turn.
+    fn start_without_turn(mut line: MutexGuard<'_, Line>, place: u64) {
+        let load = line.lane_with(place).and_then(|lane| lane.remove(place));
+        drop(line);
+        if let Some(load) = load {
+            load.start(Vec::new(), None);
+        }
+    }
+
+    /// Lets a load that a nested one has joined go without a long wait for company. It still needs
+    /// a turn.
     pub(crate) fn end_window_of(self: &Arc<Self>, place: &AtomicU64) {
         let mut line = self.line.lock();
-        line.lane_with(place.load(SeqCst)).map(Lane::end_window);
-        self.start_ready(line);
+        if let Some(lane) = line.lane_with(place.load(SeqCst))
+            && lane.id.nesting == Nesting::Outermost
+        {
+            lane.end_window();
+            self.start_ready(line);
+        }
+    }
+
+    /// For a caller that has joined a load, which may be a refresh.
+    pub(crate) fn note_awaited(&self, place: &AtomicU64) {
+        // The caller is counted already, so a load that enters later sees it.
+        let place = place.load(SeqCst);
+        if place != 0
+            && let Some(lane) = self.line.lock().lane_with(place)
+        {
+            lane.promote(place);
+        }
     }
 
     pub(crate) fn drop_if_deserted(&self, place: &AtomicU64) {
@@ -175,60 +225,16 @@ impl LoadQueue {
         let load = line.lane_with(place).and_then(remove);
         drop((line, load));
     }
+}
 
-    /// A task that ends a lane's window after `span`, unless it `is_over` by then.
-    fn window(
-        self: Arc<Self>,
-        id: LaneId,
-        span: Duration,
-        is_over: CancellationToken,
-    ) -> impl Future<Output = ()> {
-        let opened = Instant::now();
-        async move {
-            is_over.run_until_cancelled(sleep(span.saturating_sub(opened.elapsed()))).await;
-            let mut line = self.line.lock();
-            if !is_over.is_cancelled() {
-                line.lane(id).end_window();
-                self.start_ready(line);
-            }
-        }
-    }
-
-    /// A task that starts the loads that are out of time, so that they fail. If its runtime ends
-    /// first, the loads that were to run there are dropped.
-    fn timekeeper(self: Arc<Self>, runtime: runtime::Id) -> impl Future<Output = ()> {
-        let queue = guard(self, move |queue| drop(queue.take_loads_of(runtime)));
-        async move {
-            while let Some((left, place)) = queue.first_or_resign(runtime) {
-                match left {
-                    Duration::ZERO => queue.hurry(&AtomicU64::new(place)),
-                    _ => sleep(left).await,
-                }
-                cooperate().await;
-            }
-            ScopeGuard::into_inner(queue);
-        }
-    }
-
-    /// The time left and the place of the runtime's first load. With none, its timekeeper is done.
-    fn first_or_resign(&self, runtime: runtime::Id) -> Option<(Duration, u64)> {
-        let mut line = self.line.lock();
-        let firsts =
-            line.lanes.iter().filter(|lane| lane.id.runtime == runtime).flat_map(Lane::first);
-        let first = firsts.map(|(place, load)| (load.schedule().1, place)).min();
-        if first.is_none() {
-            line.has_timekeeper.remove(&runtime);
-        }
-        first
-    }
-
-    fn take_loads_of(&self, runtime: runtime::Id) -> Vec<Box<dyn Queued>> {
-        let (mut line, mut loads) = (self.line.lock(), Vec::new());
-        line.has_timekeeper.remove(&runtime);
-        for lane in line.lanes.iter_mut().filter(|lane| lane.id.runtime == runtime) {
-            loads.extend(std::iter::from_fn(|| lane.remove(lane.first()?.0)));
-        }
-        loads
+impl Turn {
+    /// One more turn for the same batch, if one is free.
+    pub(crate) fn another(&self) -> Option<Self> {
+        let queue = self.0.upgrade()?;
+        let mut line = queue.line.lock();
+        let has_free_turn = line.has_free_turn();
+        let lane = line.lane(self.1).filter(|lane| has_free_turn || !lane.needs_turns())?;
+        Some(queue.take_turn(lane))
     }
 }
 
@@ -236,10 +242,11 @@ impl Drop for Turn {
     fn drop(&mut self) {
         let Some(queue) = self.0.upgrade() else { return };
         let mut line = queue.line.lock();
-        line.free_turns += 1;
-        let lane = line.lane(self.1);
-        lane.running -= 1;
-        lane.end_window();
+        if let Some(lane) = line.lane(self.1) {
+            lane.running -= 1;
+            lane.is_stalled = false;
+            lane.end_window();
+        }
         queue.start_ready(line);
     }
 }

@@ -5,11 +5,11 @@ use futures::future::LocalBoxFuture;
 use tokio::sync::oneshot;
 
 use super::{Clashing, Run, USUAL, Val};
-use crate::Change;
+use crate::{Change, ComputeError};
 
 pub(super) struct Compute {
     key: u8,
-    call: LocalBoxFuture<'static, Result<Option<Val>, ()>>,
+    call: LocalBoxFuture<'static, Result<Option<Val>, ComputeError<()>>>,
     shown: oneshot::Receiver<Option<Val>>,
     gate: oneshot::Sender<Result<Change<Val>, ()>>,
 }
@@ -18,8 +18,15 @@ impl Run {
     pub(super) fn start_compute(&mut self, key: u8) {
         let (table, (gate, gated), (show, shown)) =
             (self.table.clone(), oneshot::channel(), oneshot::channel());
-        let decide = |seen| (show.send(seen), gated.map(Result::unwrap)).1;
-        let call = async move { table.compute(Clashing(key), decide).await };
+        let call = async move {
+            let decide = async |seen| {
+                show.send(seen).unwrap();
+                let inner = table.compute(Clashing(key), async |_| Ok::<_, ()>(Change::Delete));
+                assert_eq!(inner.await, Err(ComputeError::Deadlock));
+                gated.await.unwrap()
+            };
+            table.compute(Clashing(key), decide).await
+        };
         let mut call = tokio::task::unconstrained(call).boxed_local();
         assert!((&mut call).now_or_never().is_none());
         let mut compute = Compute { key, call, shown, gate };
@@ -52,7 +59,12 @@ impl Run {
         let is_cancelled = change.is_err() && self.rng.bool();
         let result = Some(call).filter(|_| !is_cancelled).map(|call| call.now_or_never().unwrap());
         self.follow_events(Some(key));
-        assert!(result.is_none_or(|result| result == change.map(|_| self.oracle.value(key))));
+        let expected = match change {
+            Err(()) => Err(ComputeError::Failed(())),
+            Ok(change) if !stands && change != Change::Keep => Err(ComputeError::Conflict),
+            Ok(_) => Ok(self.oracle.value(key)),
+        };
+        assert!(result.is_none_or(|result| result == expected));
 
         if let Some(next) = self.computes.iter_mut().find(|next| next.key == key) {
             assert!((&mut next.call).now_or_never().is_none());

@@ -8,7 +8,7 @@ use tokio::task::unconstrained;
 
 use super::ms;
 use crate::sync::explore::check;
-use crate::{Change, Event, Events, Table};
+use crate::{Cache, Change, ComputeError, Event, Events, Table};
 
 type Numbers = Table<u8, u64>;
 
@@ -93,7 +93,7 @@ fn no_load_undoes_an_invalidation() {
     fn compute(table: &Numbers) {
         let change =
             |_| async { Ok::<_, ()>(Change::Set(VERSION.with(|version| version.load(SeqCst)))) };
-        now(table.compute(0, change)).unwrap();
+        assert!(matches!(now(table.compute(0, change)), Ok(_) | Err(ComputeError::Conflict)));
     }
     fn commit_then_delete(table: &Numbers) {
         let version = VERSION.with(|version| version.fetch_add(1, SeqCst)) + 1;
@@ -159,7 +159,7 @@ fn racing_computes_lose_no_update_to_each_other_or_to_an_init() {
         let table = Table::new();
         race(&table, &[add, add, |table| _ = table.sync().get_or_init(&0, || 0)], async {
             assert_eq!((table.sync().get(&0), table.engine.audit()), (Some(2), 0));
-            assert!(table.engine.compute_turns.get().unwrap().is_empty());
+            assert!(table.engine.key_locks.is_empty());
         });
     });
 }
@@ -225,6 +225,60 @@ fn racing_writers_and_a_resize_leave_the_budget_exact() {
             |table| now(table.resize(4)),
         ];
         race(&table, &threads, async { assert!(table.engine.audit() == 0 && table.weight() <= 4) });
+    });
+}
+
+#[test]
+fn racing_writers_and_pins_leave_both_bounds_exact() {
+    check(|| {
+        let builder = Table::builder().max_weight(6, |_, weight| *weight).max_entries(2);
+        let table = builder.pin_if(|key, _| *key == 9).build();
+        let threads: [fn(&Numbers); 3] = [
+            |table| _ = (now(table.set(0, 4)), now(table.set(1, 1))),
+            |table| _ = (now(table.set(2, 1)), now(table.set(3, 2))),
+            |table| _ = (now(table.set(9, 1)), now(table.set(9, 3))),
+        ];
+        race(&table, &threads, async {
+            assert!(table.engine.audit() == 0 && table.contains(&9));
+            assert!(table.weight() <= 6 && table.len() <= 2);
+        });
+    });
+}
+
+#[test]
+fn nothing_that_is_made_from_a_row_survives_its_tag() {
+    fn beside_a_page(names: [&str; 2]) {
+        let cache = Cache::new();
+        let [rows, pages]: [Numbers; 2] = names
+            .map(|name| cache.table_with(name, |it| it.tags_by(|_, _| ["tag"]).build()).unwrap());
+        rows.sync().set(0, 1);
+        let readers = [(); 2].map(|()| {
+            let (rows, pages) = (rows.clone(), pages.clone());
+            let render = move || rows.sync().get_or_init(&0, || 2);
+            shuttle::thread::spawn(move || _ = pages.sync().get_or_init(&0, render))
+        });
+        now(cache.invalidate_tag("tag"));
+        assert_eq!(pages.sync().get_or_init(&0, || 2), 2);
+        readers.into_iter().for_each(|reader| reader.join().unwrap());
+        assert_eq!(pages.sync().get_or_init(&0, || 2), 2);
+    }
+    check(|| beside_a_page(["a", "b"]));
+    check(|| beside_a_page(["b", "a"]));
+}
+
+#[test]
+fn a_subscriber_that_waits_is_woken_for_every_event_of_a_write_and_a_clear() {
+    check(|| {
+        let table = Table::builder().event_buffer(2).build();
+        (1..=5).for_each(|key| _ = table.sync().set(key, 0));
+        let (mut events, writer) = (table.subscribe(), table.clone());
+        let writer =
+            shuttle::thread::spawn(move || (writer.sync().set(0, 0), writer.sync().clear()));
+        for _ in 0..7 {
+            let event = shuttle::future::block_on(unconstrained(events.recv()));
+            assert_ne!(event.unwrap().name(), "lagged");
+        }
+        writer.join().unwrap();
     });
 }
 

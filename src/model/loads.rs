@@ -57,8 +57,8 @@ impl Run {
     fn seek(&mut self, mut caller: Caller, live: Option<Val>) {
         let (key, is_init, now, number) =
             (caller.key, caller.is_init, self.oracle.now, self.value().serial);
+        let remembers = self.oracle.remembers(key, is_init);
         let cell = self.oracle.cell(key);
-        let remembers = !is_init && now < cell.not_found_until.max(cell.failing_until);
         if let Some(result) = (&mut caller.call).now_or_never() {
             assert!(live.is_some() || remembers);
             return match live.is_some() || now < cell.not_found_until {
@@ -72,6 +72,7 @@ impl Run {
             (cell.not_found_until, cell.failing_until) = (0, 0);
         }
         let running = self.loads.iter_mut().find(|load| Some(load.number) == cell.claim);
+        let running = running.filter(|_| now < cell.load_deadline());
         let joined = running.filter(|load| load.is_init == is_init || caller.foreign_errors < 3);
         let joined = joined.filter(|load| load.is_init || !caller.saw_none);
         assert_eq!(caller.unstarted.upgrade().is_some(), joined.is_some(), "one load a key");
@@ -79,7 +80,7 @@ impl Run {
             Some(load) => load.callers.push(caller),
             None => {
                 let gate = caller.gate.take().unwrap();
-                cell.claim = Some(number);
+                cell.stake(number);
                 self.loads.push(Load { number, key, is_init, gate, callers: vec![caller] });
             }
         }
@@ -141,12 +142,15 @@ impl Run {
 
     /// It joins no other load, since none of them is sync.
     pub(super) fn init_at_once(&mut self, key: u8, value: Val) {
-        let expected = self.oracle.access(key).unwrap_or_else(|| {
-            self.oracle.cell(key).claim = Some(value.serial);
+        let (live, remembers) = (self.oracle.access(key), self.oracle.remembers(key, true));
+        let seen = self.table.sync().get_or_init(&Clashing(key), || value);
+        if seen == value {
+            assert!(live.is_none() && (!remembers || self.max.is_some()));
+            self.oracle.cell(key).stake(value.serial);
             self.oracle.finish_load(key, value.serial, Ok(Some(value)), true);
-            value
-        });
-        assert_eq!(self.table.sync().get_or_init(&Clashing(key), || value), expected);
+        } else {
+            assert_eq!(Some(seen), live.or(self.oracle.stale(key).filter(|_| remembers)));
+        }
     }
 
     fn check_failure(&mut self, key: u8, seen: Answer) {

@@ -41,12 +41,28 @@ pub(super) struct Cell {
     pub(super) held: Option<Held>,
     /// The number of the load that may store its result.
     pub(super) claim: Option<u32>,
+    /// What an `expire` asked for while that load ran, and when.
+    pub(super) retiming: Option<(Spans, u64)>,
     /// A `compute` is running, and no write has beaten it.
     pub(super) is_computing: bool,
     pub(super) not_found_until: u64,
     pub(super) failing_until: u64,
+    /// An init has failed. Until then a stale value answers in its place.
+    pub(super) resting_until: u64,
     pub(super) stale: Option<(Val, u64)>,
     pub(super) told: Vec<Told>,
+}
+
+impl Cell {
+    pub(super) fn stake(&mut self, load: u32) {
+        self.claim = Some(load);
+        self.retiming = None;
+    }
+
+    pub(super) fn load_deadline(&self) -> u64 {
+        let deadline = self.retiming.and_then(|(spans, asked)| Some(asked + spans.ttl?));
+        deadline.unwrap_or(u64::MAX)
+    }
 }
 
 #[derive(Default)]
@@ -64,8 +80,8 @@ impl Oracle {
         self.cell(key).held.map(|held| held.value)
     }
 
-    pub(super) fn weights(&self) -> impl Iterator<Item = u64> {
-        self.cells.values().filter_map(|cell| cell.held).map(|held| held.value.weight)
+    pub(super) fn values(&self) -> impl Iterator<Item = Val> {
+        self.cells.values().filter_map(|cell| cell.held).map(|held| held.value)
     }
 
     pub(super) fn advance(&mut self, ms: u64) {
@@ -110,12 +126,28 @@ impl Oracle {
     }
 
     pub(super) fn expire(&mut self, key: u8, spans: Spans) -> bool {
-        self.forget(key);
-        let Some(held) = self.cell(key).held else { return false };
-        let accessed = if spans.idle.is_some() { self.now } else { held.accessed };
-        let fixed = spans.ttl.map(|ttl| self.now + ttl);
-        self.hold(key, Held { accessed, fixed, idle: spans.idle, ..held });
-        true
+        let (now, cell) = (self.now, self.cell(key));
+        let fixed = spans.ttl.map(|ttl| now + ttl);
+        let held = cell.held.map(|held| {
+            let accessed = if spans.idle.is_some() { now } else { held.accessed };
+            Held { accessed, fixed, idle: spans.idle, ..held }
+        });
+        if [spans.ttl, spans.idle].contains(&Some(0)) {
+            self.forget(key);
+            held.inspect(|held| self.hold(key, *held));
+        } else {
+            if cell.load_deadline() <= now {
+                cell.claim = None;
+            }
+            cell.held = held;
+            cell.retiming = Some((spans, now));
+            let ends =
+                [&mut cell.not_found_until, &mut cell.failing_until, &mut cell.resting_until];
+            for end in ends {
+                *end = fixed.unwrap_or(u64::MAX).min(*end);
+            }
+        }
+        held.is_some()
     }
 
     fn hold(&mut self, key: u8, held: Held) {
@@ -142,6 +174,13 @@ impl Oracle {
         self.cell(key).stale.filter(|(_, until)| now < *until).map(|(value, _)| value)
     }
 
+    /// Whether a miss is answered with no load.
+    pub(super) fn remembers(&mut self, key: u8, is_init: bool) -> bool {
+        let (now, has_stale, cell) = (self.now, self.stale(key).is_some(), self.cell(key));
+        !is_init && now < cell.not_found_until.max(cell.failing_until)
+            || has_stale && now < cell.failing_until.max(cell.resting_until)
+    }
+
     pub(super) fn begin_compute(&mut self, key: u8) -> Option<Val> {
         self.cell(key).is_computing = true;
         self.value(key)
@@ -157,15 +196,22 @@ impl Oracle {
         if self.cell(key).claim.take_if(|claim| *claim == load).is_none() {
             return;
         }
-        let (now, is_computing) = (self.now, self.cell(key).is_computing);
+        let (now, has_stale, cell) = (self.now, self.stale(key).is_some(), self.cell(key));
+        let (is_computing, deadline) = (cell.is_computing, cell.load_deadline());
+        let spans = cell.retiming.map_or(USUAL, |(spans, asked)| Spans {
+            ttl: spans.ttl.map(|ttl| (asked + ttl).saturating_sub(now)),
+            ..spans
+        });
         match result {
-            Ok(Some(value)) => _ = self.set(key, value, USUAL),
+            _ if deadline <= now => {}
+            Ok(Some(value)) => _ = self.set(key, value, spans),
             Ok(None) => {
                 self.forget(key);
-                self.cell(key).not_found_until = now + NOT_FOUND_TTL;
+                self.cell(key).not_found_until = deadline.min(now + NOT_FOUND_TTL);
             }
-            Err(()) if is_init => {}
-            Err(()) => self.cell(key).failing_until = now + BACKOFF,
+            Err(()) if is_init && !has_stale => {}
+            Err(()) if is_init => cell.resting_until = deadline.min(now + BACKOFF),
+            Err(()) => cell.failing_until = deadline.min(now + BACKOFF),
         }
         self.cell(key).is_computing = is_computing;
     }

@@ -123,7 +123,8 @@ where
         let encoded = EncodedKey::from(codec::encode_key(&key)?);
         node.admit()?;
         let _under_way = node.admission.enter();
-        let _local_turn = engine.take_turn(&key).await;
+        let key_lock = engine.key_lock(&key);
+        let _local_turn = key_lock.turn.lock().await;
         let mut losses = 0;
         loop {
             let turn = (losses >= LOSSES_BEFORE_A_TURN)

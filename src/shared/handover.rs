@@ -99,6 +99,10 @@ impl<K: Key + Serde, V: Value + Serde, M: FnOnce() -> Load<V>> TaskSource<K, V>
         Fetch::start(self.node, job, Some(Fallback::Promised(promise)));
     }
 
+    fn can_start_again(&self) -> bool {
+        self.make.is_some()
+    }
+
     fn assist(&mut self, cx: &mut Context<'_>) {
         let asked = self.offer.as_mut().map(|offer| offer.asked.poll_unpin(cx));
         if asked == Some(Poll::Ready(Ok(()))) {

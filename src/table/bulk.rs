@@ -1,15 +1,17 @@
-//! Writes to the whole table. They go shard by shard, and yield as they go.
+//! Writes to the whole table. They go shard by shard, and yield as they go. One that is cancelled
+//! finishes as it is dropped.
 
 use super::Table;
 use crate::pace::run_in_slices;
 use crate::{Key, Value};
 
 impl<K: Key, V: Value> Table<K, V> {
-    /// Deletes the entries that `keep` says no to, and revokes every running load.
+    /// Deletes the entries that `keep` says no to. No load that overlaps the call is kept.
     ///
-    /// An entry that is written after `keep` saw it stays. `keep` holds up no read or write, and
-    /// may call the table's looks. Two calls of `retain` take turns at each part of the table, and
-    /// block meanwhile. Cancelling it leaves the entries that it has not reached.
+    /// An entry that is set anew after `keep` saw it stays, and one that is updated is shown again.
+    /// `keep` holds up no read or write, and may make any call on the table but `retain`. Two calls
+    /// of `retain` take turns at each part of the table, and block meanwhile. Cancelling it once it
+    /// has begun finishes the work at once, without yielding.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -25,10 +27,9 @@ impl<K: Key, V: Value> Table<K, V> {
         run_in_slices(self.engine.retain(keep)).await;
     }
 
-    /// Deletes every entry, and revokes every running load.
+    /// Deletes every entry. No load that overlaps the call is kept.
     ///
-    /// A table of more than 4,096 entries is cleared over several polls, and cancelling it then
-    /// leaves the entries that it has not reached.
+    /// Cancelling it once it has begun finishes the work at once, without yielding.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -47,9 +48,9 @@ impl<K: Key, V: Value> Table<K, V> {
     /// Deletes every entry and stale value that has this tag from
     /// [`tags_by`](crate::Builder::tags_by), and forgets all remembered misses.
     ///
-    /// A load that is running is not kept if its value turns out to have the tag, and reads that
-    /// start after this call do not get that value. Cancelling it once it has begun finishes the
-    /// work at once, without yielding.
+    /// A load or a write that overlaps the call is not kept if its value has the tag, and reads
+    /// that start after the call do not get that value. Cancelling it once it has begun finishes
+    /// the work at once, without yielding.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -65,7 +66,7 @@ impl<K: Key, V: Value> Table<K, V> {
     }
 
     /// Sets the budget, in entries or, with a weigher, in weight, and evicts until it is met. It
-    /// also bounds a table that was built without one.
+    /// also bounds a table that was built without one. Beside a weigher, `max_entries` still holds.
     ///
     /// Cancelling it once it has begun finishes the work at once, without yielding.
     ///

@@ -13,14 +13,12 @@ use crate::{Key, Value};
 ///
 /// # User code
 ///
-/// Update closures, predicates, filters, weighers, `expiry_by`, `tags_by`, and the `Hash`, `Eq`
-/// and `Clone` of keys and values may run under a lock, and **must not call the table**. A
-/// value's `Drop` and the closure of [`retain`](Self::retain) may call those that only look:
-/// [`peek`](Self::peek), `contains`, `ttl`, `iter`, `len` and `stats`. A panic in any of them
-/// leaves the table consistent.
+/// Update closures, predicates, filters, weighers, `pin_if`, `expiry_by`, `tags_by`, and the
+/// `Hash`, `Eq` and `Clone` of keys and values may run under a lock. A call to the same table from
+/// under its lock panics, with a message that names this rule. A panic in any of them leaves the
+/// table consistent.
 ///
-/// A value may be dropped while an event is sent. So its `Drop` must not subscribe to its own
-/// table, and it must not own a stream from that table's [`subscribe`](Self::subscribe).
+/// Keys and values are dropped after the lock, so their `Drop` may call the table.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {

@@ -49,7 +49,8 @@ impl<K: Key, V: Value> Table<K, V> {
     /// One that has another error type cannot return it, and runs its own init instead.
     ///
     /// Of the builder's settings, `load_timeout`, `refresh_after` and the `stale_` ones apply to
-    /// inits. `error_backoff`, `not_found_ttl` and `max_concurrent_loads` do not.
+    /// inits, and so does `error_backoff` while a stale value can answer. `not_found_ttl` and
+    /// `max_concurrent_loads` do not.
     ///
     /// ```
     /// # tokio_test::block_on(async {

@@ -8,9 +8,10 @@ use crate::events::Buffer;
 use crate::{Event, Events, Key, Value};
 
 impl<K: Key, V: Value> Table<K, V> {
-    /// Every event from now on. A subscriber that falls more than
-    /// [`event_buffer`](crate::Builder::event_buffer) behind gets [`Event::Lagged`] and carries on;
-    /// it never slows the table.
+    /// Every event from now on. The table never waits for a subscriber. One that keeps reading
+    /// hears all of the table's bulk work, such as a `clear` or a million entries that expire
+    /// together. One that falls too far behind otherwise gets [`Event::Lagged`] and carries on: see
+    /// [`event_buffer`](crate::Builder::event_buffer).
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -27,10 +28,10 @@ impl<K: Key, V: Value> Table<K, V> {
     }
 
     /// The events that pass `keep`, in a queue of their own that grows on demand up to `buffer`
-    /// (at least 1). With `usize::MAX` it misses nothing.
+    /// (at least 1), and past that for bulk work. With `usize::MAX` it misses nothing.
     ///
-    /// `keep` runs on the writing thread and must not call the table. If it panics, that event
-    /// is not kept.
+    /// `keep` runs on the writing thread and must not call the table. If it panics, the event is
+    /// counted in an [`Event::Lagged`].
     ///
     /// ```
     /// # tokio_test::block_on(async {

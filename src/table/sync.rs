@@ -13,9 +13,6 @@ use crate::{Entry, Equivalent, Expiry, Key, Value};
 /// task, in a `Drop`, and with no runtime. Each follows the rules of the async call with its name,
 /// and does its whole job before it returns.
 ///
-/// The rules for [user code](Table#user-code) hold here too: the `Drop` of this table's own keys
-/// and values may only look.
-///
 /// ```
 /// let table = ebbcache::Table::new();
 /// std::thread::scope(|scope| _ = scope.spawn(|| table.sync().set("tide", 4)));

@@ -20,11 +20,13 @@ pub(crate) struct TagIndex<K> {
     keys: HashTable<Tagged<K>>,
     /// A hash is there once for each key that has both it and the tag.
     carriers: HashMap<Arc<str>, HashTable<KeyHash>, RandomState>,
+    /// The hash of each key with a remembered miss. It has no value to tag, so any tag removes it.
+    misses: HashTable<KeyHash>,
 }
 
 impl<K> Default for TagIndex<K> {
     fn default() -> Self {
-        Self { keys: HashTable::new(), carriers: HashMap::default() }
+        Self { keys: HashTable::new(), carriers: HashMap::default(), misses: HashTable::new() }
     }
 }
 
@@ -64,8 +66,22 @@ impl<K> TagIndex<K> {
         Some(key)
     }
 
+    pub(crate) fn insert_miss(&mut self, hash: KeyHash) {
+        self.misses.insert_unique(hash.wide(), hash, |hash| hash.wide());
+    }
+
+    pub(crate) fn remove_miss(&mut self, hash: KeyHash) {
+        if let Ok(found) = self.misses.find_entry(hash.wide(), |it| *it == hash) {
+            found.remove();
+        }
+        if is_sparse(self.misses.len(), self.misses.capacity()) {
+            self.misses.shrink_to_fit(|hash| hash.wide());
+        }
+    }
+
+    /// The hashes of all that invalidating the tag removes.
     pub(crate) fn hashes_with(&self, tag: &str) -> Vec<KeyHash> {
-        self.carriers.get(tag).map(|hashes| hashes.iter().copied().collect()).unwrap_or_default()
+        self.carriers.get(tag).into_iter().flatten().chain(&self.misses).copied().collect()
     }
 
     pub(crate) fn has(&self, hash: KeyHash) -> bool {
@@ -76,6 +92,11 @@ impl<K> TagIndex<K> {
     pub(crate) fn key_with(&self, hash: KeyHash, tag: &str) -> Option<&K> {
         let has_both = |it: &Tagged<K>| it.hash == hash && it.tags.iter().any(|it| **it == *tag);
         self.keys.find(hash.wide(), has_both).map(|it| &it.key)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn misses(&self) -> usize {
+        self.misses.len()
     }
 
     /// Each key with its tags, once the two directions are seen to agree.

@@ -1,4 +1,7 @@
 //! The invalidations that running loads must know of.
+//!
+//! An invalidation is *under way* while it removes entries, and is logged when it ends. So a load
+//! that overlaps any part of it sees it, one way or the other.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -7,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use foldhash::fast::RandomState;
 
 use super::is_sparse;
-use crate::sync::{AtomicU64, Mutex};
+use crate::sync::{AtomicU64, AtomicUsize, Mutex};
 
 /// A watch that has seen more invalidations than this takes every tag for invalidated.
 const MAX_LOGGED: usize = 30_000;
@@ -16,7 +19,7 @@ const MAX_LOGGED: usize = 30_000;
 pub(crate) type Mark = u64;
 
 /// A mark's low half, which fits in the padding of what each waiting key has.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(crate) struct ShortMark(u32);
 
 impl ShortMark {
@@ -33,11 +36,15 @@ impl ShortMark {
 pub(crate) struct TagLog {
     /// It changes only under the lock.
     latest: AtomicU64,
+    /// The length of `State::under_way`, for a look without the lock.
+    under_way: AtomicUsize,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
+    /// Each tag with the number of its invalidations that have not ended.
+    under_way: BTreeMap<Arc<str>, usize>,
     /// How many watches began at each mark.
     watches: BTreeMap<Mark, usize>,
     /// The tags of the latest invalidations, oldest first.
@@ -70,15 +77,29 @@ impl TagLog {
         self.latest.load(SeqCst)
     }
 
-    pub(crate) fn record(&self, tag: &str) {
+    /// The mark by which all that has begun will be logged, at the least.
+    pub(crate) fn latest_begun(&self) -> Mark {
+        // In this order: an invalidation is logged before it stops counting as under way.
+        let is_any_under_way = self.under_way.load(SeqCst) != 0;
+        self.latest() + Mark::from(is_any_under_way)
+    }
+
+    pub(crate) fn begin(self: &Arc<Self>, tag: &str) -> Invalidating {
+        let tag = Arc::<str>::from(tag);
         let mut state = self.state.lock();
-        let latest = self.latest.fetch_add(1, SeqCst) + 1;
-        if !state.watches.is_empty() {
-            let tag = Arc::<str>::from(tag);
-            state.marks.insert(tag.clone(), latest);
-            state.order.push_back(tag);
-            state.trim(latest);
+        *state.under_way.entry(tag.clone()).or_default() += 1;
+        self.under_way.store(state.under_way.len(), SeqCst);
+        Invalidating { log: self.clone(), tag }
+    }
+
+    /// One of `tags` whose invalidation is under way.
+    #[inline]
+    pub(crate) fn find_under_way(&self, tags: &[String]) -> Option<String> {
+        if self.under_way.load(SeqCst) == 0 {
+            return None;
         }
+        let state = self.state.lock();
+        tags.iter().find(|tag| state.under_way.contains_key(tag.as_str())).cloned()
     }
 
     pub(crate) fn watch(self: &Arc<Self>) -> Watch {
@@ -86,6 +107,30 @@ impl TagLog {
         let began = self.latest();
         *state.watches.entry(began).or_default() += 1;
         Watch { log: self.clone(), began }
+    }
+}
+
+/// An invalidation that is under way. Dropping it ends it.
+pub(crate) struct Invalidating {
+    log: Arc<TagLog>,
+    tag: Arc<str>,
+}
+
+impl Drop for Invalidating {
+    fn drop(&mut self) {
+        let Self { log, tag } = self;
+        let mut state = log.state.lock();
+        let latest = log.latest.fetch_add(1, SeqCst) + 1;
+        if !state.watches.is_empty() {
+            state.marks.insert(tag.clone(), latest);
+            state.order.push_back(tag.clone());
+            state.trim(latest);
+        }
+        match state.under_way.get_mut(tag) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = state.under_way.remove(tag),
+        }
+        log.under_way.store(state.under_way.len(), SeqCst);
     }
 }
 
@@ -97,13 +142,15 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub(crate) fn has_seen_any(&self) -> bool {
-        self.log.latest() != self.began
+        self.log.latest_begun() != self.began
     }
 
     pub(crate) fn has_seen(&self, tags: &[String]) -> bool {
         let state = self.log.state.lock();
         let has_gap = self.log.latest() - self.began > state.order.len() as Mark;
-        tags.iter().any(|tag| has_gap || state.marks.get(&**tag) > Some(&self.began))
+        let is_logged = |tag| state.marks.get(tag) > Some(&self.began);
+        let has_seen = |tag| has_gap || is_logged(tag) || state.under_way.contains_key(tag);
+        tags.iter().map(String::as_str).any(has_seen)
     }
 }
 

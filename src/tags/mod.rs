@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub(crate) use index::TagIndex;
 #[cfg(feature = "shared")]
 pub(crate) use log::Mark;
-pub(crate) use log::{ShortMark, TagLog, Watch};
+pub(crate) use log::{Invalidating, ShortMark, TagLog, Watch};
 
 pub(crate) const MAX_TAGS: usize = 64;
 pub(crate) const MAX_TAG_BYTES: usize = 1 << 10;

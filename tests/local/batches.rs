@@ -25,6 +25,14 @@ struct Database {
     queries: Arc<Mutex<Vec<Query>>>,
     table: Arc<OnceLock<WeakLoadingTable<u32, u32>>>,
     need: fn(u32) -> Option<u32>,
+    reads: Reads,
+}
+
+#[derive(Clone, Copy)]
+enum Reads {
+    Together,
+    SideBySide,
+    FromATask,
 }
 
 #[async_trait]
@@ -33,7 +41,20 @@ impl BatchLoader<u32, u32> for Database {
         self.queries.lock().unwrap().push((self.start.elapsed().as_millis(), keys.to_vec()));
         sleep(ms(100)).await;
         let needed = Vec::from_iter(keys.iter().filter_map(|key| (self.need)(*key)));
-        self.table.get().unwrap().upgrade().unwrap().get_many(needed).await?;
+        let table = self.table.get().unwrap().upgrade().unwrap();
+        match self.reads {
+            Reads::Together => _ = table.get_many(needed).await?,
+            Reads::SideBySide => _ = try_join_all(needed.iter().map(|key| table.get(key))).await?,
+            Reads::FromATask => {
+                let one_by_one = async move {
+                    for key in needed {
+                        table.get(&key).await?;
+                    }
+                    Ok::<_, BoxError>(())
+                };
+                tokio::spawn(one_by_one).await??;
+            }
+        }
         Ok(keys.iter().map(|key| (*key, key * 10)).collect())
     }
 }
@@ -49,8 +70,16 @@ impl Database {
 }
 
 fn nested(builder: Builder<u32, u32>, need: fn(u32) -> Option<u32>) -> (Rows, Database) {
+    reading(builder, need, Reads::Together)
+}
+
+fn reading(
+    builder: Builder<u32, u32>,
+    need: fn(u32) -> Option<u32>,
+    reads: Reads,
+) -> (Rows, Database) {
     let (queries, table) = Default::default();
-    let database = Database { start: Instant::now(), queries, table, need };
+    let database = Database { start: Instant::now(), queries, table, need, reads };
     let table = builder.batch_loader(database.clone()).build();
     database.table.set(table.downgrade()).unwrap();
     (table, database)
@@ -182,7 +211,8 @@ async fn a_key_that_its_own_merged_batch_needs_loads_again_alone() {
 
     let (table, database) = nested(Table::builder(), |key| (key == 3).then_some(3));
     let results = join_all([1, 2, 3].map(|key| get_at(&table, 0, key))).await;
-    assert_eq!((results[2], database.queries().len()), (Err(ErrorKind::Cycle), 3));
+    assert_eq!(results, [Ok(()), Ok(()), Err(ErrorKind::Cycle)]);
+    assert_eq!(database.queries().len(), 5, "each key of the failed batch is tried once more");
 }
 
 #[tokio::test(start_paused = true)]
@@ -204,7 +234,8 @@ async fn a_nested_batch_for_several_callers_finds_only_true_cycles() {
 
     let (table, database) = nested(Table::builder(), |key| (key > 0).then(|| key % 2 + 1));
     let results = join_all([0, 1, 2].map(|key| get_at(&table, 0, key))).await;
-    assert!(results[1..].iter().all(Result::is_err) && database.queries().len() <= 6);
+    assert_eq!(results[1..], [Err(ErrorKind::Cycle); 2]);
+    assert!(database.queries().len() <= 12, "{:?}", database.queries());
 }
 
 #[tokio::test(start_paused = true)]
@@ -238,6 +269,84 @@ fn a_runtime_that_is_idle_or_gone_holds_up_no_other() {
     });
     busy.block_on(get_each(&table, [(0, 3), (0, 4)]));
     drop(idle);
-    assert!(busy.block_on(waiting).is_err_and(|error| error.kind() == ErrorKind::NoRuntime));
+    assert_eq!(busy.block_on(waiting).unwrap(), Some(20));
     busy.block_on(get_each(&table, [(0, 1), (0, 2)]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_its_batch_reads_from_a_spawned_task_loads_alone_after_a_second() {
+    let need = |key| (key == 2).then_some(3);
+    let (table, database) = reading(Table::builder(), need, Reads::FromATask);
+    get_each(&table, [(0, 1), (0, 2), (0, 3)]).await;
+    assert_eq!(database.queries()[1..], [(1, vec![2, 3]), (1_001, vec![3])]);
+
+    let need = |key| (1..=50).contains(&key).then_some(key + 50);
+    let (table, database) = reading(Table::builder(), need, Reads::FromATask);
+    get_each(&table, (0..=100).map(|key| (0, key))).await;
+    assert!(database.queries().len() == 52 && database.start.elapsed() < secs(10));
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_that_join_a_slow_batch_cost_its_source_one_query_a_second() {
+    struct Slow(Arc<Mutex<usize>>);
+    #[async_trait]
+    impl BatchLoader<u32, u32> for Slow {
+        async fn load_many(&self, keys: &[u32]) -> Result<HashMap<u32, u32>, BoxError> {
+            *self.0.lock().unwrap() += 1;
+            sleep(ms(3_500)).await;
+            Ok(keys.iter().map(|key| (*key, key * 10)).collect())
+        }
+    }
+    for (limit, expected) in [(usize::MAX, 1 + 3), (1, 1)] {
+        let queries = Arc::default();
+        let builder = Table::builder().max_concurrent_loads(limit);
+        let table = builder.batch_loader(Slow(Arc::clone(&queries))).build();
+        join!(table.get_many(0..500), get_each(&table, (0..500).map(|key| (10, key)))).0.unwrap();
+        assert_eq!(*queries.lock().unwrap(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_lookups_of_inits_and_loaders_merge() {
+    let ((table, database), pages) = (flat(Table::builder()), Table::<u32, ()>::new());
+    // Each key is asked for twice.
+    let page = |first: u32| get_each(&table, (0..100).map(move |nth| (0, first + nth / 2)));
+    pages.get_or_init(&1, || page(0)).await;
+    assert_eq!(database.sizes(), [(0, 1), (1, 49)]);
+    join!(pages.get_or_init(&2, || page(100)), pages.get_or_init(&3, || page(200)));
+    assert_eq!(database.sizes()[2..], [(101, 1), (102, 99)]);
+
+    let need = |key| (key < 25).then_some(key + 100);
+    let builder = Table::builder().max_concurrent_loads(1);
+    let (table, database) = reading(builder, need, Reads::SideBySide);
+    table.get_many(0..25).await.unwrap();
+    assert_eq!(database.sizes(), [(0, 25), (100, 1), (100, 1), (101, 23)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_of_several_loads_lookups_may_use_their_table_and_their_keys() {
+    type Pages = LoadingTable<u32, u32>;
+    struct UsesPages(Arc<OnceLock<WeakLoadingTable<u32, u32>>>);
+    #[async_trait]
+    impl BatchLoader<u32, u32> for UsesPages {
+        async fn load_many(&self, keys: &[u32]) -> Result<HashMap<u32, u32>, BoxError> {
+            sleep(ms(10)).await;
+            let pages: Pages = self.0.get().unwrap().upgrade().unwrap();
+            // Page 100 needs a turn while all are taken, and page 1 is waiting for this batch.
+            if keys.contains(&2) {
+                pages.get_many([100, 1]).await?;
+            }
+            Ok(keys.iter().map(|key| (*key, *key)).collect())
+        }
+    }
+    let (slot, start) = (Arc::new(OnceLock::new()), Instant::now());
+    let rows = Table::builder().batch_loader(UsesPages(slot.clone())).build();
+    let render = move |key: u32| {
+        let rows = rows.clone();
+        async move { Ok(if key == 100 { Some(key) } else { rows.get(&key).await? }) }
+    };
+    let pages = Table::builder().max_concurrent_loads(3).loader_fn(render).build();
+    slot.set(pages.downgrade()).unwrap();
+    assert_eq!(pages.get_many(0..3).await.unwrap().len(), 3);
+    assert!(start.elapsed() < ms(50), "{:?}", start.elapsed());
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use ebbcache::{BatchLoader, BoxError, Change, Expiry, Table, Ttl, async_trait};
+use ebbcache::{BatchLoader, BoxError, Change, ComputeError, Expiry, Table, Ttl, async_trait};
 use futures::future::{join_all, try_join_all};
 use rusqlite::types::Value;
 use tokio::time::{Instant, sleep};
@@ -122,7 +122,11 @@ impl Wallets {
         amount <= self.limit
     }
 
-    async fn withdraw(&self, wallet: u64, amount: u32) -> Result<Option<u32>, &'static str> {
+    async fn withdraw(
+        &self,
+        wallet: u64,
+        amount: u32,
+    ) -> Result<Option<u32>, ComputeError<&'static str>> {
         let decide = |balance: Option<u32>| async move {
             let left = balance.and_then(|balance| balance.checked_sub(amount)).ok_or("no funds")?;
             if self.is_allowed(amount).await {
@@ -144,7 +148,8 @@ async fn a_read_a_check_and_a_write_take_turns() {
         tokio::spawn(async move { wallets.withdraw(1, amount).await })
     };
     let results = try_join_all([40, 60, 40, 40].map(withdraw)).await.unwrap();
-    assert_eq!(results, [Ok(Some(60)), Err("over the limit"), Ok(Some(20)), Err("no funds")]);
+    let failed = |why| Err(ComputeError::Failed(why));
+    assert_eq!(results, [Ok(Some(60)), failed("over the limit"), Ok(Some(20)), failed("no funds")]);
 }
 
 #[tokio::test(start_paused = true)]

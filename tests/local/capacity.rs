@@ -1,6 +1,6 @@
 //! Budgets.
 
-use ebbcache::Table;
+use ebbcache::{Expiry, Table};
 use tokio::time::advance;
 
 use crate::support::*;
@@ -27,7 +27,6 @@ async fn the_whole_budget_is_usable_and_a_write_is_always_admitted() {
 #[tokio::test]
 async fn a_heavy_entry_displaces_others_and_one_too_heavy_leaves_alone() {
     let table = weighted(1_000);
-    table.set(0, 0).await;
     table.set(1, 600).await;
     table.set(2, 300).await;
     let mut events = table.subscribe();
@@ -37,7 +36,7 @@ async fn a_heavy_entry_displaces_others_and_one_too_heavy_leaves_alone() {
         drain(&mut events),
         ["added 3=1001", "evicted 3=1001", "replaced 2=1000", "evicted 1=600"]
     );
-    assert_eq!((table.len(), table.weight()), (2, 1_000));
+    assert_eq!((table.len(), table.weight()), (1, 1_000));
 }
 
 #[tokio::test]
@@ -54,14 +53,42 @@ async fn writing_twice_in_a_full_table_then_clearing_leaves_nothing() {
 }
 
 #[tokio::test]
-async fn the_later_of_the_two_budgets_stands() {
-    let counted = Table::builder().max_weight(1, |_, _| 9).max_entries(2).build();
-    let weighed = Table::builder().max_entries(1).max_weight(27, |_, _| 9).build();
-    for key in 0..9 {
-        counted.set(key, ()).await;
-        weighed.set(key, ()).await;
+async fn both_bounds_hold_in_either_order() {
+    let length = |_: &u32, text: &String| text.len() as u64;
+    for (bytes, expected) in [(5_000, (2, 10_000)), (1, (1_000, 1_000))] {
+        let tables = [
+            Table::builder().max_weight(10_000, length).max_entries(1_000).build(),
+            Table::builder().max_entries(1_000).max_weight(10_000, length).build(),
+        ];
+        for table in tables {
+            (0..3_000).for_each(|key| _ = table.sync().set(key, "x".repeat(bytes)));
+            assert_eq!((table.len(), table.weight()), expected);
+        }
     }
-    assert_eq!((counted.weight(), weighed.weight()), (2, 27));
+}
+
+#[tokio::test]
+async fn an_entry_that_weighs_nothing_counts_as_one() {
+    let table = weighted(100);
+    (0..1_000).for_each(|key| _ = table.sync().set(key, 0));
+    assert_eq!((table.len(), table.weight()), (100, 100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loading_table_is_bounded_unless_the_user_has_chosen() {
+    let cases = [
+        (Table::builder(), 100_000),
+        (Table::builder().expiry(HOUR).expiry(Expiry::NEVER), 100_000),
+        (Table::builder().max_entries(u64::MAX), 100_010),
+        (Table::builder().max_weight(200_000, |_, _| 1), 100_010),
+        (Table::builder().expiry(Expiry::idle(HOUR)), 100_010),
+    ];
+    for (builder, expected) in cases {
+        let table = builder.loader_fn(|key: u32| async move { Ok(Some(key)) }).build();
+        (10..100_010).for_each(|key| _ = table.sync().set(key, key));
+        table.get_many(0..10).await.unwrap();
+        assert_eq!(table.len(), expected);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,7 +5,7 @@ use std::future::{pending, ready};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use ebbcache::{Change, Table, Ttl};
+use ebbcache::{Change, ComputeError, Table, Ttl};
 use futures::future::{join_all, try_join_all};
 use futures::{FutureExt, poll};
 use tokio::join;
@@ -14,12 +14,18 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::revocation::{WRITES, write};
 use crate::support::*;
 
-async fn add(table: &Table<u32, usize>, key: u32, delay: u64) -> Option<usize> {
+type Computed = Result<Option<usize>, ComputeError<Infallible>>;
+
+async fn try_add(table: &Table<u32, usize>, key: u32, delay: u64) -> Computed {
     let next = move |old: Option<usize>| async move {
         sleep(ms(delay)).await;
-        Ok::<_, Infallible>(Change::Set(old.unwrap_or(0) + 100))
+        Ok(Change::Set(old.unwrap_or(0) + 100))
     };
-    table.compute(key, next).await.unwrap()
+    table.compute(key, next).await
+}
+
+async fn add(table: &Table<u32, usize>, key: u32, delay: u64) -> Option<usize> {
+    try_add(table, key, delay).await.unwrap()
 }
 
 #[tokio::test(start_paused = true)]
@@ -66,19 +72,105 @@ async fn threads_lose_no_update() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn every_write_beats_the_running_call_and_not_those_that_wait() {
-    for which in 0..WRITES {
+async fn a_write_to_its_key_is_a_conflict_for_the_running_call_and_not_those_that_wait() {
+    const RETAIN_ALL: usize = 5;
+    for which in (0..WRITES).filter(|which| *which != RETAIN_ALL) {
         let table = Table::builder().loader(Source::default()).build();
-        let (beaten, next, written) = join!(add(&table, 1, 10), add(&table, 1, 10), async {
+        let (beaten, next, written) = join!(try_add(&table, 1, 10), add(&table, 1, 10), async {
             sleep(ms(5)).await;
             write(&table, which).await
         });
-        assert_eq!((beaten, next), (written, Some(written.unwrap_or(0) + 100)), "write {which}");
+        let expected = (Err(ComputeError::Conflict), Some(written.unwrap_or(0) + 100));
+        assert_eq!((beaten, next), expected, "write {which}");
     }
     let table = Table::builder().loader(Source::default()).build();
     table.set_with(1, 5, HOUR).await;
-    assert_eq!(join!(add(&table, 1, 10), table.set_with(1, 6, HOUR)).0, Some(6));
-    assert_eq!(join!(add(&table, 1, 10), table.refresh(&1)).0, Some(6));
+    let conflict = Err(ComputeError::Conflict);
+    assert_eq!(join!(try_add(&table, 1, 10), table.set_with(1, 6, HOUR)).0, conflict);
+    assert_eq!(join!(try_add(&table, 1, 10), table.refresh(&1)).0, conflict);
+    assert_eq!(join!(try_add(&table, 1, 10), table.retain(|_, _| false)).0, conflict);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_leave_its_value_alone_are_no_conflict() {
+    let table = Table::builder().tags_by(|key: &u32, _| [key.to_string()]).build();
+    table.set(1, 30).await;
+    table.set(2, 0).await;
+    let (live, absent, ()) = join!(add(&table, 1, 10), add(&table, 3, 10), async {
+        table.retain(|key, _| *key != 2).await;
+        table.invalidate_tag("2").await;
+        table.expire(&1, HOUR).await;
+        table.expire(&3, HOUR).await;
+        table.resize(10).await;
+    });
+    assert_eq!((live, absent, table.contains(&2)), (Some(130), Some(100), false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_whose_turn_cannot_come_fails_at_once() {
+    let (table, start) = (&Table::<u32, usize>::new(), Instant::now());
+    let nested = |outer, inner| {
+        table.compute(outer, move |_| async move {
+            sleep(ms(10)).await;
+            try_add(table, inner, 0).await.map(|_| Change::Set(1))
+        })
+    };
+    let deadlock = Err(ComputeError::Failed(ComputeError::Deadlock));
+    assert_eq!(nested(1, 1).await, deadlock);
+    assert_eq!(join!(biased; nested(1, 2), nested(2, 1)), (Ok(Some(1)), deadlock.clone()));
+    let ring = join_all([nested(1, 2), nested(2, 3), nested(3, 1)]).await;
+    assert_eq!(ring.iter().filter(|result| **result == deadlock).count(), 1);
+    assert_eq!(start.elapsed(), ms(30));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_circle_is_seen_through_a_loader_and_across_tables() {
+    let (table, start) = (Table::<u32, usize>::new(), Instant::now());
+    let inner = table.clone();
+    let load = move |key| {
+        let table = inner.clone();
+        async move { Ok(Some(try_add(&table, key, 0).await)) }
+    };
+    let other = Table::builder().loader_fn(load).build();
+    let outer = table.compute(1, async |_| {
+        assert_eq!(other.get(&1).await.unwrap(), Some(Err(ComputeError::Deadlock)));
+        Ok::<_, ()>(Change::Set(1))
+    });
+    assert_eq!((outer.await, start.elapsed()), (Ok(Some(1)), ms(0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_circle_through_a_task_ends_at_load_timeout_and_a_queue_that_moves_does_not() {
+    let (table, start) = (Table::builder().load_timeout(secs(1)).build(), Instant::now());
+    let inner = table.clone();
+    let outer = table.compute(1, async |_| {
+        let task = tokio::spawn(async move { try_add(&inner, 1, 0).await });
+        task.await.unwrap().map(|_| Change::Keep)
+    });
+    assert_eq!(outer.await, Err(ComputeError::Failed(ComputeError::Deadlock)));
+    assert_eq!(start.elapsed(), secs(1));
+    assert_eq!(join_all((0..10).map(|_| add(&table, 1, 900))).await[9], Some(1_000));
+}
+
+#[test]
+fn a_caller_with_no_runtime_does_not_wait_for_ever() {
+    let table = Table::<u32, usize>::builder().load_timeout(ms(20)).build();
+    let mut stuck = Box::pin(table.compute(1, |_| pending::<Result<_, ()>>()));
+    assert!((&mut stuck).now_or_never().is_none());
+    let next = table.compute(1, |_| ready(Ok::<_, ()>(Change::Keep)));
+    assert_eq!(futures::executor::block_on(next), Err(ComputeError::Deadlock));
+}
+
+#[tokio::test(start_paused = true)]
+async fn its_error_converts_with_a_question_mark_and_an_invalidated_tag_is_a_conflict() {
+    let table = Table::builder().tags_by(|_, value: &u8| [value.to_string()]).build();
+    let run = async |change: Result<_, &'static str>| -> Result<_, ebbcache::BoxError> {
+        Ok(table.compute(1, |_| table.invalidate_tag("7").map(|()| change)).await?)
+    };
+    assert_eq!(run(Err("sold out")).await.unwrap_err().to_string(), "sold out");
+    assert!(run(Ok(Change::Set(7))).await.unwrap_err().to_string().contains("changed the key"));
+    assert_eq!(run(Ok(Change::Keep)).await.unwrap(), None);
+    assert_eq!(run(Ok(Change::Set(8))).await.unwrap(), Some(8));
 }
 
 #[tokio::test(start_paused = true)]
@@ -91,7 +183,7 @@ async fn loads_and_expiry_do_not_beat_it_and_it_beats_a_load() {
     }
     let table = Table::builder().loader(Source::default()).build();
     let load_then_write = table.get(&1).then(|_| table.set(1, 9));
-    assert_eq!(join!(add(&table, 1, 200), load_then_write).0, Some(9));
+    assert_eq!(join!(try_add(&table, 1, 200), load_then_write).0, Err(ComputeError::Conflict));
     table.set_with(2, 5, ms(5)).await;
     assert_eq!(add(&table, 2, 10).await, Some(105));
 }
@@ -111,6 +203,10 @@ async fn an_error_a_panic_or_cancelling_changes_nothing_and_leaves_nothing() {
     let panicking = table.compute(key(), |_| ready(()).map(|()| -> Decision { panic!("bug") }));
     let (panicked, failed, ()) =
         join!(AssertUnwindSafe(panicking).catch_unwind(), failing, async { drop(running) });
-    assert!(panicked.is_err() && failed == Err("no") && table.peek(&key()) == before);
+    assert!(
+        panicked.is_err()
+            && failed == Err(ComputeError::Failed("no"))
+            && table.peek(&key()) == before
+    );
     assert_eq!(Arc::strong_count(&token), 2, "only the entry holds the key");
 }

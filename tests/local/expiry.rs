@@ -245,3 +245,37 @@ async fn a_narrow_jitter_on_a_long_ttl_keeps_fractions_of_a_second() {
     let deadlines = table.iter().map(|(_, entry)| entry.deadline);
     assert!(deadlines.collect::<std::collections::HashSet<_>>().len() > 50);
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_call_of_expiry_sets_only_the_limit_that_it_names() {
+    let (ttl, idle) = (Expiry::ttl(HOUR), Expiry::idle(secs(5)));
+    let cases = [
+        ([ttl, idle], Some(HOUR), Some(secs(5))),
+        ([idle, ttl], Some(HOUR), Some(secs(5))),
+        ([ttl.and_idle(secs(9)), idle], Some(HOUR), Some(secs(5))),
+        ([ttl.and_idle(secs(9)), secs(7).into()], Some(secs(7)), Some(secs(9))),
+        ([ttl, Expiry::DEFAULT], Some(HOUR), None),
+        ([ttl.and_idle(secs(9)), Expiry::NEVER], None, None),
+    ];
+    for ([first, second], ttl, idle) in cases {
+        let table = Table::builder().expiry(first).expiry(second).build();
+        table.set(1, 1).await;
+        let entry = table.peek(&1).unwrap();
+        assert_eq!((entry.deadline.map(|end| end - entry.created), entry.idle), (ttl, idle));
+    }
+}
+
+/// The paused clock stands still while the wall clock goes on, as in a machine that sleeps.
+#[tokio::test(start_paused = true)]
+async fn an_entry_is_absent_for_every_call_once_the_wall_clock_has_passed_its_time() {
+    let deadline = std::time::SystemTime::now() + ms(300);
+    let table = Table::builder().expiry(Expiry::at_system_time(deadline)).build();
+    (0..6).for_each(|key| _ = table.sync().set(key, 1));
+    table.update(&5, |n| *n).await;
+    table.set_with(6, 1, Expiry::at_system_time(deadline + HOUR)).await;
+    std::thread::sleep(ms(300));
+
+    assert_eq!((table.get(&0).await, table.peek(&1), table.set(2, 2).await), (None, None, None));
+    assert_eq!((table.update(&3, |n| *n).await, table.expire(&4, HOUR).await), (None, false));
+    assert_eq!((table.ttl(&5), table.get(&6).await), (None, Some(1)));
+}

@@ -58,8 +58,6 @@ async fn one_failure_reaches_all_callers_and_leaves_the_key_loadable() {
             let error = result.unwrap_err();
             assert!(error.kind() == kind && error.to_string().contains(text), "{error:?}");
             assert_eq!(error.downcast_ref::<std::io::Error>().is_some(), kind == ErrorKind::Loader);
-            let cause = std::error::Error::source(&error);
-            assert_eq!(cause.is_some_and(|c| c.is::<std::io::Error>()), kind == ErrorKind::Loader);
         }
         assert_eq!((source.calls(), table.stats().load_errors), (1, 1));
         assert_eq!(table.get_or_load(&1, || async { Ok(7) }).await.unwrap(), 7);
@@ -109,14 +107,14 @@ async fn a_deep_chain_of_loads_needs_one_permit() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cycle_in_one_chain_fails_at_once_and_one_across_chains_times_out() {
+async fn a_cycle_fails_at_once_in_one_chain_and_across_chains() {
     let start = Instant::now();
     assert_eq!(nested(Table::builder(), Some).get(&0).await.unwrap_err().kind(), ErrorKind::Cycle);
     let table = nested(Table::builder(), |n| Some((n + 1) % 3));
     assert_eq!(table.get(&0).await.unwrap_err().kind(), ErrorKind::Cycle);
     assert_eq!(start.elapsed(), ms(4));
     let (first, _) = join!(table.get(&0), table.get(&1));
-    assert_eq!((first.unwrap_err().kind(), start.elapsed()), (ErrorKind::TimedOut, ms(30_004)));
+    assert_eq!((first.unwrap_err().kind(), start.elapsed()), (ErrorKind::Cycle, ms(6)));
 }
 
 #[tokio::test]
@@ -234,4 +232,40 @@ async fn a_large_get_many_lets_other_tasks_run() {
         assert_eq!(found.await.unwrap().len(), KEYS as usize);
         assert_eq!(most_in_a_poll, 1_024);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_report_of_a_loaders_error_gives_each_cause_once() {
+    let fail = |_: u8| async {
+        let error = anyhow::anyhow!("connection refused").context("no such pool");
+        Err::<Option<u8>, _>(error.into())
+    };
+    let error = Table::builder().loader_fn(fail).build().get(&1).await.unwrap_err();
+    let report = format!("{:#}", anyhow::Error::from(error));
+    assert_eq!(report, "the loader failed: no such pool: connection refused");
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_loads_that_wait_for_each_other_end_at_once() {
+    let (table, start) = (Table::<u8, u8>::new(), tokio::time::Instant::now());
+    let load = |key, other| {
+        let inner = table.clone();
+        let needs_other = async move {
+            sleep(ms(10)).await;
+            Ok(inner.get_or_load(&other, || async { Ok(0) }).await?)
+        };
+        table.get_or_load(key, || needs_other)
+    };
+    let (a, b) = tokio::join!(load(&1, 2), load(&2, 1));
+    assert_eq!([a, b].map(|result| result.unwrap_err().kind()), [ErrorKind::Cycle; 2]);
+
+    let table = &table;
+    let init = |key, other| {
+        table.get_or_init(key, move || async move {
+            sleep(ms(10)).await;
+            table.get_or_init(&other, async || 0).await + 1
+        })
+    };
+    assert_eq!(tokio::join!(biased; init(&1, 2), init(&2, 1)), (2, 1));
+    assert_eq!(start.elapsed(), ms(20));
 }

@@ -1,7 +1,9 @@
 //! The in-memory tables, through the public API.
 
 mod backlog;
+mod batch_failures;
 mod batches;
+mod bursts;
 mod cache2go;
 mod call_sites;
 mod capacity;
@@ -19,7 +21,9 @@ mod loading;
 mod log;
 mod logs;
 mod named;
+mod pins;
 mod races;
+mod reentry;
 mod revocation;
 mod runtimes;
 mod slow_sources;

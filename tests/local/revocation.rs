@@ -1,6 +1,7 @@
 //! A write beats a load, on every path.
 
 use ebbcache::{Expiry, LoadingTable, Table, Ttl};
+use futures::future::join_all;
 use tokio::join;
 use tokio::time::sleep;
 
@@ -34,7 +35,7 @@ pub async fn write(table: &Rows, which: usize) -> Option<usize> {
         0 => _ = table.delete(&1).await,
         1 => _ = table.delete_if(&1, |_| false).await,
         2 => _ = table.update(&1, |n| *n).await,
-        3 => _ = table.expire(&1, HOUR).await,
+        3 => _ = table.expire(&1, ms(0)).await,
         4 => table.clear().await,
         5 => table.retain(|_, _| true).await,
         6 => _ = table.set_with(1, 9, HOUR).await,
@@ -119,5 +120,64 @@ async fn every_write_drops_what_is_remembered() {
         write(&table, which).await;
         source.reply(Reply::Failure);
         assert!(table.get(&1).await.is_err() && source.calls() == 2, "write {which}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expire_gives_every_kind_of_running_load_its_expiry() {
+    for path in PATHS {
+        let table = Table::builder().expiry(secs(1)).loader(Source::default()).build();
+        let (_, was_live) = join!(load(&table, path), async {
+            sleep(ms(40)).await;
+            table.expire(&1, HOUR).await
+        });
+        assert_eq!((was_live, table.ttl(&1)), (false, Some(Ttl::In(HOUR - ms(60)))), "{path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_that_expire_and_then_get_load_once() {
+    for reply in [Reply::CallNumber, Reply::Nothing] {
+        let source = Source::replying(reply);
+        let table = &Table::builder().not_found_ttl(HOUR).loader(source.clone()).build();
+        let request = |nth| async move {
+            sleep(ms(nth)).await;
+            table.expire(&1, secs(600)).await;
+            table.get(&1).await.unwrap()
+        };
+        join_all((0..1_000).map(request)).await;
+        assert_eq!(source.calls(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_is_revoked_when_the_expiry_that_it_was_given_is_over() {
+    let table = Table::builder().loader(Source::default()).build();
+    let (early, late) = join!(table.get(&1), async {
+        table.expire(&1, ms(30)).await;
+        sleep(ms(30)).await;
+        table.get(&1).await
+    });
+    assert_eq!((early.unwrap(), late.unwrap()), (Some(1), Some(2)));
+    assert_eq!(table.ttl(&1), Some(Ttl::Never));
+
+    join!(table.get(&2), table.expire(&2, ms(30))).0.unwrap();
+    assert!(!table.contains(&2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expire_spares_a_refresh_and_the_next_write_still_beats_it() {
+    for is_written in [false, true] {
+        let table = Table::builder().loader(Source::default()).build();
+        table.set(1, 9).await;
+        _ = join!(table.refresh(&1), async {
+            assert!(table.expire(&1, HOUR).await);
+            if is_written {
+                table.update(&1, |_| 8).await;
+            }
+        });
+        let expected = if is_written { 8 } else { 1 };
+        assert_eq!(table.sync().get(&1), Some(expected));
+        assert_eq!(table.ttl(&1), Some(Ttl::In(HOUR - ms(100))));
     }
 }

@@ -1,12 +1,16 @@
 //! Tables that outlive, lack or move between runtimes, and the real clock.
 
-use std::sync::LazyLock;
+use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{LazyLock, mpsc};
 
-use ebbcache::{ErrorKind, Event, Expiry, Table};
+use ebbcache::{Builder as Settings, ErrorKind, Event, Expiry, LoadingTable, Table};
+use futures::FutureExt;
 use futures::executor::block_on;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::revocation::{PATHS, load};
 use crate::support::*;
 
 fn paused() -> Runtime {
@@ -166,4 +170,123 @@ fn writes_reclaim_for_a_missing_expirer_after_many_entries_left_early() {
         }
         assert!(table.len() < 5_000, "{} are held, and 500 are live", table.len());
     });
+}
+
+/// A table whose load of key 1 has begun on a runtime that is then left alone.
+fn begun_elsewhere(settings: Settings<u32, usize>) -> (LoadingTable<u32, usize>, Runtime) {
+    let (table, first) = (settings.loader(Source::default()).build(), paused());
+    first.block_on(async { timeout(ms(10), table.get(&1)).await.unwrap_err() });
+    (table, first)
+}
+
+#[test]
+fn a_caller_gets_a_value_although_the_loads_runtime_ends_or_is_not_driven() {
+    for (ends, path) in [true, false].into_iter().flat_map(|ends| PATHS.map(|path| (ends, path))) {
+        let (table, first) = begun_elsewhere(Table::builder());
+        let mut first = Some(first);
+        paused().block_on(async {
+            let (start, mut call) = (Instant::now(), Box::pin(load(&table, path)));
+            assert!((&mut call).now_or_never().is_none());
+            if let Some(first) = first.take_if(|_| ends) {
+                first.shutdown_background();
+            }
+            assert!(timeout(secs(30), call).await.unwrap().is_some(), "{path}");
+            assert!(start.elapsed() <= if ends { ms(100) } else { ms(2_100) }, "{path}");
+            assert!(table.contains(&1));
+        });
+    }
+}
+
+#[test]
+fn turns_that_an_undriven_runtime_holds_go_to_others() {
+    let (table, first) = begun_elsewhere(Table::builder().max_concurrent_loads(1));
+    first.block_on(async { assert!(table.get(&2).now_or_never().is_none()) });
+    paused().block_on(async {
+        assert_eq!(table.get_many([1, 2, 3]).await.unwrap().len(), 3);
+    });
+}
+
+#[test]
+fn a_caller_that_takes_over_still_keeps_to_its_own_timeout() {
+    let (table, _first) = begun_elsewhere(Table::builder().load_timeout(secs(8)));
+    paused().block_on(async {
+        let start = Instant::now();
+        let call = timeout(HOUR, table.get_via(&1, std::future::pending));
+        assert_eq!(call.await.unwrap().unwrap_err().kind(), ErrorKind::TimedOut);
+        assert_eq!(start.elapsed(), secs(8));
+    });
+}
+
+#[test]
+fn callers_on_two_runtimes_that_are_both_driven_share_one_load() {
+    let (first, second) = (Runtime::new().unwrap(), Runtime::new().unwrap());
+    let (open, gate) = futures::channel::oneshot::channel();
+    let table = Table::<u8, u8>::builder().load_timeout(secs(8)).build();
+    let mut begun = Box::pin(table.get_or_load(&1, || async { Ok(gate.await?) }));
+    first.block_on(async { assert!((&mut begun).now_or_never().is_none()) });
+    second.block_on(async {
+        // Long enough for a probe to be sent, and for its answer to be due.
+        let open_later = sleep(ms(2_200)).map(|()| open.send(1));
+        let (joined, _) = tokio::join!(table.get_or_load(&1, || async { Ok(2) }), open_later);
+        assert_eq!((joined.unwrap(), table.stats().loads), (1, 1));
+    });
+}
+
+#[test]
+fn a_caller_with_no_timers_waits_no_longer_than_load_timeout() {
+    let (end, ended) = mpsc::channel();
+    std::thread::spawn(move || {
+        let undriven = paused();
+        let settings = Table::<u8, u8>::builder().load_timeout(ms(30));
+        let table = settings.runtime(undriven.handle().clone()).build();
+        let error = block_on(table.get_or_load(&1, || async { Ok(1) })).unwrap_err();
+
+        let mut stalled = Box::pin(table.get_or_init(&2, std::future::pending));
+        assert!((&mut stalled).now_or_never().is_none());
+        let without_timers = Builder::new_current_thread().build().unwrap();
+        end.send((error.kind(), without_timers.block_on(table.get_or_init(&2, async || 2))))
+    });
+    assert_eq!(ended.recv_timeout(secs(20)), Ok((ErrorKind::TimedOut, 2)));
+}
+
+#[test]
+fn a_refresh_that_an_undriven_runtime_holds_does_not_keep_an_old_value() {
+    let table = Table::builder().refresh_after(ms(0)).loader(Source::default()).build();
+    let undriven = paused();
+    table.sync().set(1, 0);
+    undriven.block_on(table.get(&1)).unwrap();
+    paused().block_on(async {
+        for _ in 0..40 {
+            sleep(secs(1)).await;
+            table.get(&1).await.unwrap();
+        }
+        assert_ne!(table.get(&1).await.unwrap(), Some(0));
+    });
+}
+
+#[test]
+fn a_thread_locals_drop_may_use_a_table_after_tokios_own_are_gone() {
+    struct Farewell(Table<u8, u8>, mpsc::Sender<bool>);
+    impl Drop for Farewell {
+        fn drop(&mut self) {
+            let use_tables = AssertUnwindSafe(|| {
+                self.0.sync().set_with(1, 7, HOUR);
+                self.0
+                    .sync()
+                    .get_or_init(&2, || Table::<u8, _>::new().sync().get_or_init(&2, || 2));
+                self.0.sync().get(&1) == Some(7) && self.0.peek(&2).is_some()
+            });
+            self.1.send(catch_unwind(use_tables).unwrap_or(false)).unwrap();
+        }
+    }
+    thread_local!(static FAREWELL: RefCell<Option<Farewell>> = const { RefCell::new(None) });
+    let (end, ended) = mpsc::channel();
+    std::thread::spawn(move || {
+        // Thread-locals are dropped last first, so this one must be older than Tokio's.
+        FAREWELL.set(None);
+        let table = Table::new();
+        paused().block_on(table.set(0, 0));
+        FAREWELL.set(Some(Farewell(table, end)));
+    });
+    assert_eq!(ended.recv_timeout(secs(20)), Ok(true));
 }

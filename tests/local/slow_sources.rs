@@ -64,3 +64,38 @@ async fn an_inits_waiters_get_the_stale_value_and_its_caller_does_not() {
     assert_eq!(join!(call(5), call(6), get_at(&table, 0, 1)), (5, 9, (9, true, 30)));
     assert_eq!(table.refresh(&2).await.unwrap(), Some(1), "nor does `refresh`");
 }
+
+#[tokio::test(start_paused = true)]
+async fn misses_go_before_queued_refreshes_and_so_does_a_refresh_that_a_miss_joins() {
+    let builder = Table::builder().max_concurrent_loads(4).refresh_after(secs(1));
+    let table = builder.loader(Source::default()).build();
+    (0..999).for_each(|key| _ = table.sync().set(key, 0));
+    table.set_with(999, 0, ms(1_050)).await;
+    sleep(secs(1)).await;
+    table.get_many(0..1_000).await.unwrap();
+    for key in [5_000, 999] {
+        let start = tokio::time::Instant::now();
+        assert_ne!(table.get(&key).await.unwrap(), Some(0));
+        assert!(start.elapsed() <= ms(200), "{key}: {:?}", start.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_init_rests_for_as_long_as_a_stale_value_can_answer() {
+    let builder = Table::builder().stale_if_error(secs(15)).error_backoff(secs(10));
+    let table = builder.loader(Source::default()).build();
+    table.set_with(1, 7, ms(1)).await;
+    sleep(ms(1)).await;
+    let calls = &std::cell::Cell::new(0);
+    let ask = || table.get_or_try_init(&1, || async move { Err(calls.replace(calls.get() + 1)) });
+    for expected in [1, 2] {
+        for _ in 0..100 {
+            assert_eq!((ask().await, table.get(&1).await.unwrap()), (Ok(7), Some(7)));
+        }
+        assert_eq!(calls.get(), expected);
+        sleep(secs(if expected == 1 { 10 } else { 5 })).await;
+    }
+    // The stale value has gone, and the error is not one that other callers can return.
+    assert!(ask().await.is_err() && calls.get() == 3);
+    assert_eq!(table.get(&1).await.unwrap(), Some(1));
+}

@@ -1,7 +1,13 @@
 //! Invalidating by tag, beside loads, stale values and remembered misses.
 
-use ebbcache::{Builder, Cache, Change, LoadingTable, Table};
+use std::future::ready;
+use std::pin::pin;
+
+use ebbcache::{Builder, Cache, LoadingTable, Table};
+use futures::future::join_all;
+use futures::{FutureExt, poll};
 use tokio::join;
+use tokio::task::unconstrained;
 use tokio::time::sleep;
 
 use crate::revocation::{PATHS, load};
@@ -57,16 +63,6 @@ async fn a_read_that_joins_after_the_invalidation_gets_a_new_load_only_if_it_mus
         assert_eq!((early.unwrap(), late.0.unwrap()), (Some(1), Some(expected)));
         assert_eq!((late.1.unwrap()[&1], source.calls()), (expected, expected));
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_invalidation_beats_a_compute() {
-    let table = tagged().build();
-    let slowly = async |_| {
-        table.invalidate_tag("7").await;
-        Ok::<_, ()>(Change::Set(7))
-    };
-    assert_eq!((table.compute(1, slowly).await, table.len()), (Ok(None), 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -133,7 +129,7 @@ async fn an_entry_past_the_limits_is_not_kept_nor_is_the_one_that_it_replaces() 
 async fn a_cancelled_invalidation_is_finished() {
     let table = tagged().build();
     (0..20_000).for_each(|key| _ = table.sync().set(key, 7));
-    assert!(futures::FutureExt::now_or_never(table.invalidate_tag("7")).is_none());
+    assert!(table.invalidate_tag("7").now_or_never().is_none());
     assert!(table.is_empty());
 }
 
@@ -148,4 +144,71 @@ async fn a_cache_invalidates_a_tag_in_all_its_tables() {
     }
     cache.invalidate_tag("7").await;
     assert_eq!((tables[0].len(), tables[1].len(), untagged.len()), (1, 1, 2));
+}
+
+/// Polls `job` to its end, and runs `between` each time that it yields.
+async fn interleave(job: impl Future<Output = ()>, mut between: impl AsyncFnMut()) {
+    let (mut job, mut yields) = (pin!(job), 0);
+    while poll!(&mut job).is_pending() {
+        between().await;
+        yields += 1;
+    }
+    assert!(yields > 1, "the job was too small to race with");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_page_that_was_made_from_an_old_row_survives_in_any_table_of_a_cache() {
+    for (names, way) in [["a", "b"], ["b", "a"]].into_iter().flat_map(|it| [(it, 0), (it, 1)]) {
+        let cache = Cache::new();
+        let of_one_tenant = |it: Builder<u32, &'static str>| it.tags_by(|_, _| ["tenant"]).build();
+        let [rows, pages] = names.map(|name| cache.table_with(name, of_one_tenant).unwrap());
+        (0..20_000).for_each(|id| _ = rows.sync().set(id, "old"));
+        let read_pages = async || {
+            for id in 0..100 {
+                let render = || rows.get_or_init(&id, async || "new");
+                match way {
+                    0 => _ = pages.get_or_init(&id, render).await,
+                    _ => _ = pages.set(id, render().await).await,
+                }
+            }
+        };
+        interleave(cache.invalidate_tag("tenant"), read_pages).await;
+        assert_eq!(pages.iter().filter(|(_, page)| page.value == "old").count(), 0, "{names:?}");
+        read_pages().await;
+        assert_eq!(pages.len(), 100);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_page_survives_the_bulk_call_that_removes_its_row_from_the_same_table() {
+    for call in ["invalidate_tag", "clear", "retain"] {
+        let table = Table::builder().tags_by(|_, _| ["tenant"]).build();
+        (0..20_000).for_each(|id| _ = table.sync().set(("row", id), "old"));
+        let job = async {
+            match call {
+                "invalidate_tag" => table.invalidate_tag("tenant").await,
+                "clear" => table.clear().await,
+                _ => table.retain(|_, value| *value != "old").await,
+            }
+        };
+        let mut slow_pages = Vec::new();
+        let read_pages = async || {
+            for id in 0..100 {
+                let row = || table.sync().get(&("row", id)).unwrap_or("new");
+                table.sync().get_or_init(&("page", id), row);
+                // This one reads its row now, and ends after the call.
+                let table = &table;
+                let mut slow = Box::pin(async move {
+                    let row = || table.sync().get(&("row", id)).unwrap_or("new");
+                    let render = || ready(row()).then(|row| sleep(ms(5)).map(move |()| row));
+                    table.get_or_init(&("slow page", id), render).await
+                });
+                assert!(poll!(unconstrained(&mut slow)).is_pending());
+                slow_pages.push(slow);
+            }
+        };
+        interleave(job, read_pages).await;
+        join_all(slow_pages).await;
+        assert_eq!(table.iter().filter(|(_, entry)| entry.value == "old").count(), 0, "{call}");
+    }
 }

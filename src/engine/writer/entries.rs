@@ -16,6 +16,7 @@ use crate::eviction::{Share, Verdict};
 use crate::expiry::{Flag, Metadata};
 use crate::hash::{KeyHash, Query};
 use crate::stats::Counter;
+use crate::tags::Tags;
 use crate::{Event, Key, Value};
 
 impl<K: Key, V: Value> Writer<'_, K, V> {
@@ -57,10 +58,21 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         }
         engine.counters.add(Counter::Added, 1);
         let Some((key, slot)) = new.take() else { return };
-        if label.is_none_or(|label| self.tag(slot.hash, label)) {
-            self.install(key, slot, share, NEVER);
-        } else {
-            self.discard(key, slot, Counter::Evicted);
+        match label {
+            None => self.install(key, slot, share, NEVER),
+            Some(label) => self.install_tagged(key, slot, share, label),
+        }
+    }
+
+    #[inline(never)]
+    fn install_tagged(&mut self, key: K, slot: Slot<V>, share: Share, label: (K, Tags)) {
+        let (hash, outdated) = (slot.hash, self.outdated_tag(&label.1));
+        if !self.tag(hash, label) {
+            return self.discard(key, slot, Counter::Evicted);
+        }
+        self.install(key, slot, share, NEVER);
+        if let Some(tag) = outdated {
+            self.delete_tagged(hash, &tag, |_, _| {});
         }
     }
 
@@ -90,15 +102,24 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
                 && (has_seat || effects.reseat(&mut slot.seat, hash, share))
         });
         match label {
-            Some(label) if stays || !fits => _ = self.tag(hash, label),
+            Some(label) if stays || !fits => {
+                let outdated = self.outdated_tag(&label.1);
+                self.tag(hash, label);
+                if let Some(tag) = outdated {
+                    self.delete_tagged(hash, &tag, |_, _| {});
+                }
+            }
             label => self.effects.drop_later(label.map(|(key, _)| Garbage::Key(key))),
         }
     }
 
     /// Gives the key's live entry new times.
-    pub(crate) fn retime(&mut self, hash: KeyHash, key: impl Query<K>, meta: Metadata) {
+    pub(crate) fn retime(&mut self, hash: KeyHash, key: impl Query<K>, mut meta: Metadata) {
         let is_live = meta.is_live(self.now);
         self.change(hash, key, |_, _, slot| {
+            for flag in [Flag::Seen, Flag::KeyState] {
+                meta.set(flag, slot.meta.has(flag));
+            }
             slot.meta = meta;
             is_live
         });
@@ -187,7 +208,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 
     /// Deletes every entry, and says how many there were.
     pub(in crate::engine) fn clear(&mut self) -> usize {
-        self.revoke_all();
+        self.edit_all_states(KeyState::revoke);
         self.drain(|writer, key, slot| writer.discard(key, slot, Counter::Deleted))
     }
 

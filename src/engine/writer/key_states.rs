@@ -12,12 +12,12 @@ use super::Writer;
 use crate::clock::{self, NEVER, Tick};
 use crate::contain::contain;
 use crate::engine::effects::Garbage;
+use crate::engine::key_state::Retiming;
 use crate::engine::shard::is_key;
 use crate::engine::{Flight, KeyState, Slot};
 use crate::eviction::{Seat, Share};
 use crate::expiry::Flag;
 use crate::hash::{ByteCount, KeyHash, Query};
-use crate::tags::ShortMark;
 use crate::{Error, Key, Value};
 
 /// A weighted budget has room for this many absences, in case its unit is not the byte.
@@ -97,11 +97,22 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         entry_has_state.is_some()
     }
 
-    pub(in crate::engine) fn revoke_all(&mut self) {
-        self.edit_all_states(|state| {
-            state.forget();
-            (state.flight, state.is_computing, state.paused_until) = (None, false, 0);
-        })
+    /// What an `expire` does to a key's state: no value changes, so nothing is revoked.
+    pub(in crate::engine) fn retime_state(
+        &mut self,
+        hash: KeyHash,
+        key: impl Query<K>,
+        retiming: Retiming,
+    ) {
+        self.reap_states(hash);
+        if let Some(mut state) = self.take_state(hash, |state| key.is(&state.key)) {
+            if state.load_deadline() <= self.now {
+                state.flight = None;
+            }
+            state.retiming = Some(Box::new(retiming));
+            state.absence_until = state.absence_until.min(retiming.deadline);
+            self.put_state(state);
+        }
     }
 
     /// Takes a flight out of its key's state, and says whether it was there.
@@ -131,15 +142,13 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         self.edit_states(hash, |state| state.paused_until != 0, |state| state.paused_until = 0);
     }
 
-    /// Has loading reads of a key that is not live answered with `absence`, from a load that began
-    /// at `mark`.
+    /// Has loading reads of a key that is not live answered with `absence`.
     pub(crate) fn remember(
         &mut self,
         hash: KeyHash,
         key: &K,
         absence: Result<(), Error>,
         until: Tick,
-        mark: ShortMark,
     ) {
         if until <= self.now {
             return;
@@ -148,9 +157,13 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         self.edit_state(hash, key, |writer, state| {
             // Beside a stale value it weighs nothing, so as not to evict what it protects.
             let fits = state.stale.is_some() || writer.effects.reseat(&mut state.seat, hash, share);
+            let is_miss = absence.is_ok();
+            if is_miss != state.remembers_a_miss() {
+                writer.index_miss(hash, is_miss);
+            }
             let old = state.absence.replace(absence);
             writer.effects.drop_later(old.and_then(Result::err).map(Garbage::Error));
-            (state.absence_until, state.absence_mark) = (if fits { until } else { 0 }, mark);
+            state.absence_until = if fits { until } else { 0 };
         });
     }
 
@@ -199,7 +212,13 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 
     fn put_state(&mut self, mut state: KeyState<K, V>) {
         if (1..=self.now).contains(&state.paused_until) {
-            state.flight.take_if(|flight| flight.terms.is_init());
+            // A refresh has stalled. A call of `refresh` may have started a younger load.
+            let timeout = clock::span(self.effects.engine.loading.timeout);
+            let is_overdue = |flight: &Flight<V>| clock::after(flight.started, timeout) <= self.now;
+            state.flight.take_if(|flight| flight.terms.is_init() || is_overdue(flight));
+        }
+        if state.flight.is_none() {
+            state.retiming = None;
         }
         for end in [&mut state.stale_until, &mut state.absence_until, &mut state.paused_until] {
             *end = if *end <= self.now { 0 } else { *end };
@@ -210,6 +229,9 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         }
         self.effects.drop_later(stale.map(Garbage::Stale));
         let ended = state.absence.take_if(|_| state.absence_until == 0);
+        if matches!(ended, Some(Ok(()))) {
+            self.index_miss(state.hash, false);
+        }
         self.effects.drop_later(ended.and_then(Result::err).map(Garbage::Error));
         let has_answers = state.stale.is_some() || state.absence.is_some();
         if !has_answers {

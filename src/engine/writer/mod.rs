@@ -9,6 +9,7 @@ mod entries;
 mod key_states;
 mod tagging;
 mod timing;
+mod updates;
 
 pub(crate) use distrust::Distrust;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};

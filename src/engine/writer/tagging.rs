@@ -36,6 +36,25 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         fits
     }
 
+    /// A tag of the new value that is being invalidated. The value may have been made from an entry
+    /// that the invalidation has yet to reach, so it counts as written just before, and is deleted.
+    #[inline]
+    pub(super) fn outdated_tag(&self, tags: &Tags) -> Option<String> {
+        self.effects.engine.tagging.as_ref()?.log.find_under_way(tags.as_ref()?)
+    }
+
+    /// Notes that a key has gained or lost a remembered miss.
+    pub(super) fn index_miss(&mut self, hash: KeyHash, is_remembered: bool) {
+        if self.effects.engine.tagging.is_some() {
+            let index = self.side().tags.get_or_insert_default();
+            if is_remembered { index.insert_miss(hash) } else { index.remove_miss(hash) }
+        }
+    }
+
+    pub(in crate::engine) fn forget_misses(&mut self, hash: KeyHash) {
+        self.edit_states(hash, KeyState::remembers_a_miss, |state| state.absence_until = 0);
+    }
+
     #[inline(never)]
     pub(super) fn untag(&mut self, hash: KeyHash, key: &K) {
         let table = &self.effects.engine.name;

@@ -96,7 +96,7 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
 
     /// Says whether to wait for another's lease. If not, the key is loaded without one.
     fn waits_for_lease(&self, position: usize) -> bool {
-        let (job, waited) = (&self.job, self.job.timeout - self.job.time_left());
+        let (job, waited) = (&self.job, self.job.timeout() - self.job.time_left());
         if let (Some(Fallback::Init { ask, .. }), Purpose::Refresh) = (&self.fallback, job.purpose)
         {
             // The caller has an old value, and need not wait with this task.
@@ -106,8 +106,8 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
         let claim = &job.claims[position];
         let is_awaited =
             claim.flight.holds_up_a_batch.load(Acquire) || job.chain.holds_up_a_batch();
-        let may_be_stuck = is_awaited && waited >= LEASE.min(job.timeout / 2);
-        let is_out_of_time = self.is_for_init() && waited == job.timeout;
+        let may_be_stuck = is_awaited && waited >= LEASE.min(job.timeout() / 2);
+        let is_out_of_time = self.is_for_init() && waited == job.timeout();
         !(claim.goes_alone || may_be_stuck || is_out_of_time)
     }
 

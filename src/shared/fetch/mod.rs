@@ -143,7 +143,7 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
             tokio::select! {
                 biased;
                 () = &mut filling => return,
-                _ = timeout(job.timeout, self.leases.renew_for_ever(self.node.clock)) => {}
+                _ = timeout(job.timeout(), self.leases.renew_for_ever(self.node.clock)) => {}
             }
             join(self.leases.release(&self.keys), filling).await;
             return;

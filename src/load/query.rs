@@ -1,0 +1,100 @@
+//! One query of a loader, and the way of its answers to their claims.
+
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use futures::FutureExt;
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::chain::{Callers, Keys, Step};
+use super::{Call, Claim};
+use crate::pace::cooperate;
+use crate::stats::Counter;
+use crate::{Error, Key, Value, clock};
+
+/// A value or `None` for each key of a query, in order.
+pub(super) type Loaded<V> = Result<Vec<Option<V>>, Error>;
+
+/// Some keys of one call, and at least one.
+pub(super) struct Part<'a, K: Key, V: Value> {
+    pub(super) call: &'a Call<K, V>,
+    pub(super) positions: &'a [usize],
+}
+
+impl<K: Key, V: Value> Copy for Part<'_, K, V> {}
+
+impl<K: Key, V: Value> Clone for Part<'_, K, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<'a, K: Key, V: Value> Part<'a, K, V> {
+    pub(super) fn claims(self) -> impl Iterator<Item = &'a Claim<K, V>> {
+        self.positions.iter().map(|position| &self.call.job.claims[*position])
+    }
+
+    pub(super) fn single_keys(self) -> impl Iterator<Item = Self> {
+        self.positions.chunks(1).map(move |positions| Self { positions, ..self })
+    }
+
+    pub(super) fn is_delivered(self) -> bool {
+        self.claims().all(|claim| claim.is_delivered.load(SeqCst))
+    }
+}
+
+/// Asks the loader for the keys of `parts`, of which there is at least one.
+pub(super) async fn query<K: Key, V: Value>(parts: &[Part<'_, K, V>]) -> Loaded<V> {
+    let (Call { job, loader, .. }, started) = (parts[0].call, Instant::now());
+    let step = new_step(parts);
+    let size = step.keys().len() as u64;
+    job.count(Counter::Loads, size);
+    let span = tracing::info_span!("load", table = &*job.table(), keys = size);
+    let load = pin!(AssertUnwindSafe(loader.call(step.keys()).instrument(span)).catch_unwind());
+    let result = step.clone().run(load).await;
+    job.count(Counter::LoadMicros, clock::span(started.elapsed()).saturating_mul(size));
+    result.map_err(Error::from_panic)?.map_err(Error::from_loader)
+}
+
+fn new_step<K: Key, V: Value>(parts: &[Part<'_, K, V>]) -> Arc<Step<Keys<K>>> {
+    let job = &parts[0].call.job;
+    let callers = match &parts[1..] {
+        [] => Callers::one(job.chain.clone()),
+        others => Callers::merged(&job.chain, others.iter().map(|part| &part.call.job.chain)),
+    };
+    let claims = || parts.iter().flat_map(|part| part.claims());
+    let keys = claims().map(|claim| claim.key.clone()).collect();
+    Step::new(callers, job.engine.as_ptr().addr(), keys, claims().map(|claim| &*claim.flight))
+}
+
+/// Passes on what a query of `parts` gave, to each key that has no answer yet.
+pub(super) async fn deliver<K: Key, V: Value>(parts: &[Part<'_, K, V>], mut loaded: Loaded<V>) {
+    if let Err(error) = &loaded
+        && let Some(part) = parts.iter().find(|part| !part.is_delivered())
+    {
+        // The error's text stays out, since it may quote a key.
+        tracing::warn!(table = &*part.call.job.table(), kind = ?error.kind(), "a load failed");
+    }
+    let mut index = 0;
+    for Part { call, positions } in parts {
+        for &position in *positions {
+            let claim = &call.job.claims[position];
+            if !claim.is_delivered.swap(true, SeqCst) {
+                let answer = match &mut loaded {
+                    Ok(values) => Ok(values.get_mut(index).and_then(Option::take)),
+                    Err(error) => Err(error.clone()),
+                };
+                match (answer, &call.relay) {
+                    (answer, Some(relay)) => _ = relay.unbounded_send((position, answer)),
+                    (Ok(found), None) => claim.land(Ok(found), None),
+                    (Err(error), None) => claim.fail(error),
+                }
+                cooperate().await;
+            }
+            index += 1;
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The queue's tasks: one that ends a window, and a timekeeper for each runtime.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use scopeguard::{ScopeGuard, guard};
+use tokio::runtime;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::lane::LaneId;
+use super::{Lane, LoadQueue, Queued};
+use crate::pace::cooperate;
+
+impl LoadQueue {
+    /// A task that ends a lane's window after `span`, unless it `is_over` by then.
+    pub(super) fn window(
+        self: Arc<Self>,
+        id: LaneId,
+        span: Duration,
+        is_over: CancellationToken,
+    ) -> impl Future<Output = ()> {
+        let opened = Instant::now();
+        async move {
+            is_over.run_until_cancelled(sleep(span.saturating_sub(opened.elapsed()))).await;
+            let mut line = self.line.lock();
+            if let Some(lane) = line.lane(id).filter(|_| !is_over.is_cancelled()) {
+                lane.end_window();
+                self.start_ready(line);
+            }
+        }
+    }
+
+    /// A task that starts the loads that are out of time, so that they fail. If its runtime ends
+    /// first, the loads that were to run there are dropped.
+    pub(super) fn timekeeper(self: Arc<Self>, runtime: runtime::Id) -> impl Future<Output = ()> {
+        let queue = guard(self, move |queue| drop(queue.take_loads_of(runtime)));
+        async move {
+            while let Some((left, place)) = queue.first_or_resign(runtime) {
+                if left.is_zero() {
+                    Self::start_without_turn(queue.line.lock(), place);
+                } else {
+                    sleep(left.min(queue.stalls.patience)).await;
+                    queue.look_for_stalls(runtime);
+                }
+                cooperate().await;
+            }
+            ScopeGuard::into_inner(queue);
+        }
+    }
+
+    /// Frees the turns that are held on runtimes which nobody drives.
+    fn look_for_stalls(self: &Arc<Self>, own: runtime::Id) {
+        let runtime_of = |lane: &Lane| (lane.id, lane.runtime.clone());
+        let lanes = Vec::from_iter(self.line.lock().lanes.iter().map(runtime_of));
+        for (id, runtime) in lanes {
+            let is_stalled = id.runtime != own && self.stalls.has_stalled(&runtime);
+            if let Some(lane) = self.line.lock().lane(id) {
+                lane.is_stalled = is_stalled;
+            }
+        }
+        self.start_ready(self.line.lock());
+    }
+
+    /// The time left and the place of the runtime's first load. With none, its timekeeper is done.
+    fn first_or_resign(&self, runtime: runtime::Id) -> Option<(Duration, u64)> {
+        let mut line = self.line.lock();
+        let lanes = line.lanes.iter().filter(|lane| lane.id.runtime == runtime);
+        let oldest = lanes.flat_map(Lane::oldest);
+        let first = oldest.map(|(rank, load)| (load.time_left(), rank.place())).min();
+        if first.is_none() {
+            line.has_timekeeper.remove(&runtime);
+        }
+        first
+    }
+
+    fn take_loads_of(&self, runtime: runtime::Id) -> Vec<Box<dyn Queued>> {
+        let (mut line, mut loads) = (self.line.lock(), Vec::new());
+        line.has_timekeeper.remove(&runtime);
+        for lane in line.lanes.iter_mut().filter(|lane| lane.id.runtime == runtime) {
+            loads.extend(std::iter::from_fn(|| lane.pop()));
+        }
+        loads
+    }
+}
