@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ebbcache::{BoxError, Expiry, Key, Table, Value};
+use ebbcache::{BoxError, Event, Events, Expiry, Key, Table, Value};
+use futures::future::try_join_all;
 
 use crate::caches::{TTL, TimedQuick, bare, foyer, moka, ours, quick, untracked};
 use crate::chart;
@@ -75,18 +76,21 @@ pub fn variants() {
 pub fn listeners() {
     println!("\nMillions of overwrites a second, on two threads that the subscribers share");
     let load = Workload::numbers(2, KEYS);
-    let subscribed = |name, subscribers| {
+    let mut tallies = Vec::new();
+    let entrants = [("none", 0), ("one", 1), ("eight", 8)].map(|(name, subscribers)| {
         let table = ours(ROOM, TTL);
-        for mut events in std::iter::repeat_with(|| table.subscribe()).take(subscribers) {
-            load.runtime.spawn(async move { while events.recv().await.is_some() {} });
-        }
-        load.entrant(name, table, Work::Overwrite)
-    };
-    compare(
-        "subscribers",
-        ROUNDS,
-        vec![subscribed("none", 0), subscribed("one", 1), subscribed("eight", 8)],
-    );
+        let entrant = load.entrant(name, table.clone(), Work::Overwrite);
+        let counts = (0..subscribers).map(|_| load.runtime.spawn(tally(table.subscribe())));
+        tallies.push((name, Vec::from_iter(counts)));
+        entrant
+    });
+    compare("subscribers", ROUNDS, entrants.into());
+    for (name, counts) in tallies.into_iter().filter(|(_, counts)| !counts.is_empty()) {
+        let counts = load.runtime.block_on(try_join_all(counts)).expect("no panic");
+        let lost: u64 = counts.iter().map(|(_, lost)| lost).sum();
+        let sent: u64 = counts.iter().map(|(heard, lost)| heard + lost).sum();
+        println!("  {name}: {:.3}% of {sent} events lost", lost as f64 / sent as f64 * 100.0);
+    }
 
     let mut watches = Vec::new();
     let entrants = [("none", 0), ("one", 1), ("100,000", 100_000)].map(|(name, watchers)| {
@@ -95,4 +99,16 @@ pub fn listeners() {
         load.entrant(name, table, Work::Overwrite)
     });
     compare("watchers of other keys", ROUNDS, entrants.into());
+}
+
+/// Gives the events that were heard and those that were lost, once the table is dropped.
+async fn tally(mut events: Events<u64, u64>) -> (u64, u64) {
+    let (mut heard, mut lost) = (0, 0);
+    while let Some(event) = events.recv().await {
+        match event {
+            Event::Lagged { missed, .. } => lost += missed,
+            _ => heard += 1,
+        }
+    }
+    (heard, lost)
 }

@@ -72,24 +72,25 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     fn retain_in(&self, shard: usize, keep: &mut impl FnMut(&K, &V) -> bool) -> usize {
+        // It outlives the turn, so that the `Drop` of a value in an `Arc` may call `retain`.
+        let seen;
         let _held = Held::new(self.retain_turns);
         let _turn = block_for(|| self.shards[shard].retain_turn.lock());
         let burst = self.burst();
         self.write_shard(shard).note_updates(true);
         scopeguard::defer!(self.write_shard(shard).note_updates(false));
-        let seen = self.copy_shard(shard, |slot| slot.meta.raise(Flag::Seen));
-        let count = seen.len();
-        for (key, copy) in seen {
+        seen = self.copy_shard(shard, |slot| slot.meta.raise(Flag::Seen));
+        for (key, copy) in &seen {
             // A copy may look due although reads have kept its entry alive.
             let is_live = copy.meta.is_live(self.clock.now_against(copy.meta.deadline()))
-                || self.look(&key, |_, _| ()).is_some();
+                || self.look(key, |_, _| ()).is_some();
             if !is_live {
                 self.write_shard(shard).in_burst(burst).reap_hash(copy.hash, None);
-            } else if !keep(&key, &copy.value) {
-                self.delete_rejected(copy.hash, &key, keep, burst);
+            } else if !keep(key, &copy.value) {
+                self.delete_rejected(copy.hash, key, keep, burst);
             }
         }
-        count
+        seen.len()
     }
 
     /// Deletes an entry that `keep` has said no to, unless a new one has been set since. An updated

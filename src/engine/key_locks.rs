@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
-use dashmap::DashMap;
+use dashmap::{DashMap, Entry};
 use foldhash::fast::RandomState;
 
 use super::Engine;
@@ -59,8 +59,12 @@ impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) fn key_lock(&self, key: &K) -> impl Deref<Target = Arc<KeyLock>> + Send + Sync {
         let (locks @ KeyLocks { users, peak, .. }, owned) = (&self.key_locks, key.clone());
         let held = Held::new(self.locks);
-        let lock = Arc::clone(&locks.map().entry(owned).or_default());
+        let (lock, spare_key) = match locks.map().entry(owned) {
+            Entry::Occupied(found) => (found.get().clone(), Some(found.into_key())),
+            Entry::Vacant(room) => (room.insert(Arc::default()).clone(), None),
+        };
         drop(held);
+        contain(&self.name, || drop(spare_key));
         peak.fetch_max(users.fetch_add(1, Relaxed) + 1, Relaxed);
         scopeguard::guard(lock, move |lock| {
             drop(lock);

@@ -152,7 +152,9 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     pub(crate) fn flush(&self, outbox: &Outbox<K, V>) {
         let flushed = self.events.flush(outbox);
-        if flushed.has_new_backlog {
+        // With no runtime to start on, the expirer would have every later write try again.
+        if flushed.has_new_backlog && (self.expirer.is_running() || self.tasks.runtime().is_some())
+        {
             self.expirer.wake(&self.weak, &self.tasks);
         }
         if flushed.is_crowded {

@@ -32,7 +32,9 @@ impl<K: Key, V: Value> Engine<K, V> {
             && self.inherit_seat(old, &mut meta, share)
         {
             old.meta = meta;
-            return Some(std::mem::replace(&mut old.value, value));
+            let old = std::mem::replace(&mut old.value, value);
+            entries.unlock();
+            return Some(old);
         }
         // The write will ask whether the entry is live, which a recent time cannot tell.
         self.put(key, value, hash, limits, share, (entries, self.clock.now()))

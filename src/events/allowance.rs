@@ -46,14 +46,16 @@ impl Burst {
 pub(super) struct Allowance {
     buffer: Buffer,
     extra: usize,
+    /// When it last read or had nothing to read. Until it first reads, when it subscribed.
     last_read: Tick,
+    has_read: bool,
     /// When it was last seen to keep up. `None` if it has never waited for an event.
     kept_up_at: Option<Tick>,
 }
 
 impl Allowance {
     pub(super) fn new(buffer: Buffer, now: Tick) -> Self {
-        Self { buffer, extra: 0, last_read: now, kept_up_at: None }
+        Self { buffer, extra: 0, last_read: now, has_read: false, kept_up_at: None }
     }
 
     pub(super) fn buffer(&self) -> usize {
@@ -62,6 +64,7 @@ impl Allowance {
 
     pub(super) fn note_read(&mut self, now: Tick) {
         self.last_read = now;
+        self.has_read = true;
     }
 
     /// It was waiting for an event until now.
@@ -72,6 +75,9 @@ impl Allowance {
 
     /// Notes that more events are coming, while it has this many `unread`.
     pub(super) fn note_arrival(&mut self, unread: usize, burst: Burst, now: Tick) {
+        if unread == 0 && self.has_read {
+            self.last_read = now;
+        }
         if self.has_stopped(now) {
             return;
         }

@@ -1,7 +1,8 @@
 //! The broadcast channel behind `subscribe`.
 //!
-//! A full channel overwrites its oldest event. So before each lap, every subscriber that may pass
-//! its buffer has its unread events moved to its own queue.
+//! A full channel overwrites its oldest event. So twice in each lap the sender *checks* its
+//! subscribers. One that is about to lose events, and may pass its buffer, has them moved to its
+//! own queue.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,8 +21,8 @@ pub(super) struct Channel<K, V> {
     buffer: Buffer,
     /// By their address, so that one of many leaves without a search.
     subscribers: BTreeMap<usize, Arc<Inbox<K, V>>>,
-    left_in_lap: usize,
-    /// A subscriber was crowded when this lap began.
+    sends_to_check: usize,
+    /// A subscriber was crowded at the last check.
     is_crowded: bool,
 }
 
@@ -32,7 +33,7 @@ impl<K: Key, V: Value> Channel<K, V> {
             sender: Sender::new(buffer.events),
             buffer,
             subscribers: BTreeMap::new(),
-            left_in_lap: 0,
+            sends_to_check: 0,
             is_crowded: false,
         }
     }
@@ -54,14 +55,14 @@ impl<K: Key, V: Value> Channel<K, V> {
         flush: &mut Flush,
     ) {
         if flush.burst != Burst::NONE {
-            // A burst gives room to subscribers that had none when the last lap began.
-            self.left_in_lap = 0;
+            // A burst gives room to subscribers that had none at the last check.
+            self.sends_to_check = 0;
         }
         for event in events {
-            if self.left_in_lap == 0 {
-                self.begin_lap(backlogs, flush);
+            if self.sends_to_check == 0 {
+                self.check(backlogs, flush);
             }
-            self.left_in_lap -= 1;
+            self.sends_to_check -= 1;
             _ = self.sender.send(Parcel::new(event));
         }
         for inbox in self.subscribers.values() {
@@ -71,11 +72,11 @@ impl<K: Key, V: Value> Channel<K, V> {
     }
 
     #[cold]
-    fn begin_lap(&mut self, backlogs: &Backlogs<K, V>, flush: &mut Flush) {
-        self.left_in_lap = self.buffer.events;
+    fn check(&mut self, backlogs: &Backlogs<K, V>, flush: &mut Flush) {
+        self.sends_to_check = self.buffer.events.div_ceil(2);
         self.is_crowded = false;
         for inbox in self.subscribers.values() {
-            let pressure = inbox.make_room(flush.burst, flush.now);
+            let pressure = inbox.make_room(self.sends_to_check, flush.burst, flush.now);
             self.is_crowded |= pressure.is_crowded;
             backlogs.note(inbox, pressure, flush);
         }

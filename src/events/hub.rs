@@ -22,7 +22,7 @@ use super::outbox::Staged;
 use super::{Buffer, Burst, Event, Events, Host, Outbox};
 use crate::contain::contain;
 use crate::hash::KeyHash;
-use crate::sync::{AtomicBool, AtomicUsize, Mutex, spin_for};
+use crate::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, block_for, spin_for};
 use crate::{Key, Value};
 
 type Filter<K, V> = Box<dyn Fn(&Event<K, V>) -> bool + Send + Sync>;
@@ -92,7 +92,7 @@ impl<K: Key, V: Value> Hub<K, V> {
     /// The caller holds no lock.
     pub(crate) fn flush(&self, outbox: &Outbox<K, V>) -> Flush {
         self.host.locked(|| {
-            let _turn = outbox.sending.lock();
+            let _turn = lock(&outbox.sending);
             let Staged { events, burst } = outbox.take();
             let now = self.host.now();
             let mut flush = Flush { burst, now, is_crowded: false, has_new_backlog: false };
@@ -106,9 +106,7 @@ impl<K: Key, V: Value> Hub<K, V> {
             let events = events.into_iter().map(|(_, event)| event);
             match self.channel.get().filter(|_| self.audience.broadcast.load(SeqCst) != 0) {
                 Some(channel) if events.len() > 0 => {
-                    let mut channel =
-                        spin_for(|| channel.try_lock()).unwrap_or_else(|| channel.lock());
-                    channel.send(events, &self.backlogs, &mut flush);
+                    lock(channel).send(events, &self.backlogs, &mut flush);
                 }
                 _ => events.for_each(discard),
             }
@@ -195,4 +193,10 @@ impl<K: Key, V: Value> Hub<K, V> {
         }
         listener
     }
+}
+
+/// For a lock under which a filter or a `Clone` runs, since either may wait for another table.
+#[inline]
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    spin_for(|| mutex.try_lock()).unwrap_or_else(|| block_for(|| mutex.lock()))
 }

@@ -32,7 +32,7 @@ pub(super) struct Inbox<K, V> {
 struct State<K, V> {
     channel: Option<Receiver<Parcel<K, V>>>,
     queue: VecDeque<Event<K, V>>,
-    /// Events that were lost, and that the reader is still to be told of.
+    /// Events that were lost before all in the queue. A later gap is a `Lagged` in the queue.
     missed: u64,
     allowance: Allowance,
     /// It is among the table's `Backlogs`.
@@ -87,19 +87,21 @@ impl<K: Key, V: Value> Inbox<K, V> {
 
     /// Counts an event that could not be filtered or copied for this reader.
     pub(super) fn miss(&self, now: Tick) {
-        self.change(now, |state| state.missed += 1);
+        self.change(now, |state| state.note_gap(1, now));
     }
 
-    /// Prepares for a whole channel's worth of events, which would overwrite all that it has.
-    pub(super) fn make_room(&self, burst: Burst, now: Tick) -> Pressure {
+    /// Prepares for this many events on the channel, which may overwrite those that it has.
+    pub(super) fn make_room(&self, coming: usize, burst: Burst, now: Tick) -> Pressure {
         self.change(now, |state| {
             let in_channel = state.channel.as_ref().map_or(0, Receiver::len);
-            let unread = state.queue.len() + in_channel;
+            let (unread, buffer) = (state.queue.len() + in_channel, state.allowance.buffer());
             state.allowance.note_arrival(unread, burst, now);
-            if state.allowance.may_pass_its_buffer(now) {
+            if !state.allowance.may_pass_its_buffer(now) {
+                if in_channel >= buffer {
+                    state.keep_newest(0);
+                }
+            } else if in_channel + coming > buffer {
                 state.empty_channel(now);
-            } else if in_channel >= state.allowance.buffer() {
-                state.keep_newest(0);
             }
             state.pressure(unread, now)
         })
@@ -123,9 +125,8 @@ impl<K: Key, V: Value> Inbox<K, V> {
             state.empty_channel(now);
             let buffer = state.allowance.buffer();
             state.keep_newest(buffer);
-            state.has_backlog = false;
         }
-        state.has_backlog &= state.may_hold_more_than_its_buffer();
+        state.has_backlog = state.queue.len() > state.allowance.buffer();
         state.has_backlog
     }
 
@@ -133,6 +134,7 @@ impl<K: Key, V: Value> Inbox<K, V> {
     pub(super) fn abandon(&self) {
         let mut state = self.state.lock();
         state.channel = None;
+        state.is_closed = true;
         state.keep_newest(0);
     }
 
@@ -203,7 +205,7 @@ impl<K: Key, V: Value> State<K, V> {
         // Senders may go on meanwhile. The channel holds a buffer of events, after one `Lagged`.
         for _ in 0..=self.allowance.buffer() {
             match self.receive() {
-                Some(Event::Lagged { missed }) => self.missed += missed,
+                Some(Event::Lagged { missed }) => self.note_gap(missed, now),
                 Some(event) => self.enqueue(event, now),
                 None => break,
             }
@@ -211,16 +213,29 @@ impl<K: Key, V: Value> State<K, V> {
     }
 
     fn enqueue(&mut self, event: Event<K, V>, now: Tick) {
+        if self.is_closed && self.channel.is_none() {
+            return discard(event);
+        }
         if !self.allowance.admits(self.queue.len(), now) {
             self.keep_newest(self.queue.len().saturating_sub(1));
         }
         self.queue.push_back(event);
     }
 
+    /// Counts events that were lost after all in the queue.
+    fn note_gap(&mut self, lost: u64, now: Tick) {
+        match self.queue.back_mut() {
+            None => self.missed += lost,
+            Some(Event::Lagged { missed }) => *missed += lost,
+            Some(_) => self.enqueue(Event::Lagged { missed: lost }, now),
+        }
+    }
+
     fn keep_newest(&mut self, kept: usize) {
-        let lost = self.queue.len().saturating_sub(kept);
-        self.queue.drain(..lost).for_each(discard);
-        self.missed += lost as u64;
+        for lost in self.queue.drain(..self.queue.len().saturating_sub(kept)) {
+            self.missed += if let Event::Lagged { missed } = lost { missed } else { 1 };
+            discard(lost);
+        }
         self.shrink();
     }
 
@@ -231,15 +246,8 @@ impl<K: Key, V: Value> State<K, V> {
         }
     }
 
-    /// The channel may fill up beside the queue at any time.
-    fn may_hold_more_than_its_buffer(&self) -> bool {
-        self.queue.len() > if self.channel.is_some() { 0 } else { self.allowance.buffer() }
-    }
-
     fn pressure(&mut self, unread: usize, now: Tick) -> Pressure {
-        let has_new_backlog = !self.has_backlog
-            && self.allowance.may_pass_its_buffer(now)
-            && self.may_hold_more_than_its_buffer();
+        let has_new_backlog = !self.has_backlog && self.queue.len() > self.allowance.buffer();
         self.has_backlog |= has_new_backlog;
         Pressure { is_crowded: self.allowance.is_crowded(unread, now), has_new_backlog }
     }

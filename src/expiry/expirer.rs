@@ -59,6 +59,10 @@ impl Expirer {
         self.missing.load(SeqCst)
     }
 
+    pub(crate) fn is_running(&self) -> bool {
+        *self.status.lock() == Status::Running
+    }
+
     /// Has the task read the shards' times again, and starts it if none is running.
     #[inline(never)]
     pub(crate) fn wake(self: &Arc<Self>, table: &Weak<impl Reap>, tasks: &Tasks) {

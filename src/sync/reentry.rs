@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 /// Names a group of locks, of which a thread may hold only one.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,8 +30,8 @@ thread_local! {
     /// The group that this thread entered last.
     static INNERMOST: Cell<LockGroup> = const { Cell::new(NONE) };
     /// Those that it entered before. It has any only while one table's user code calls another.
-    static OUTER: RefCell<ManuallyDrop<Vec<LockGroup>>> =
-        const { RefCell::new(ManuallyDrop::new(Vec::new())) };
+    static OUTER: RefCell<ManuallyDrop<SmallVec<[LockGroup; 4]>>> =
+        const { RefCell::new(ManuallyDrop::new(SmallVec::new_const())) };
 }
 
 /// A thread that is blocked on one group while it holds others.
@@ -144,6 +145,15 @@ pub(crate) struct Marked<Guard> {
     // The fields drop in order.
     pub(crate) guard: Guard,
     pub(crate) _held: Held,
+}
+
+impl<Guard> Marked<Guard> {
+    /// A `drop` for a hot path. The compiler leaves its own out of line.
+    #[inline(always)]
+    pub(crate) fn unlock(self) {
+        let Self { guard, _held } = self;
+        drop(guard);
+    }
 }
 
 impl<Guard: Deref> Deref for Marked<Guard> {

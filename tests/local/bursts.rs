@@ -187,3 +187,24 @@ async fn tasks_that_overwrite_in_a_loop_do_not_outrun_a_subscriber_that_only_cou
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_subscriber_with_nothing_to_read_has_not_stopped() {
+    let table = filled(ENTRIES, &Arc::default());
+    let mut subscribers = each_kind_of_subscriber(&table);
+    assert!(subscribers.iter_mut().all(|events| events.try_recv().is_none()));
+    sleep(HOUR).await;
+    table.clear().await;
+    assert!(subscribers.iter_mut().all(|events| drain(events).len() == ENTRIES as usize));
+}
+
+#[tokio::test]
+async fn a_lagged_comes_where_the_gap_is() {
+    let table = Table::new();
+    let mut events = table.subscribe_filtered(8, |event| event.name() == "added" || panic!());
+    table.set(1, 1).await;
+    table.set(1, 2).await;
+    table.delete(&1).await;
+    table.set(1, 3).await;
+    assert_eq!(drain(&mut events), ["added 1=1", "lagged 2", "added 1=3"]);
+}

@@ -3,7 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Barrier, LazyLock, Mutex, mpsc};
 
-use ebbcache::{Events, Table, WeakTable};
+use ebbcache::{Change, Events, Table, WeakTable};
+use futures::FutureExt;
 
 use crate::support::*;
 
@@ -87,6 +88,39 @@ fn a_filter_that_calls_the_table_costs_its_subscriber_the_event_and_says_so() {
         assert_eq!((drain(&mut events), table.sync().get(&1)), (vec!["lagged 1".into()], Some(1)));
     });
     assert_eq!(outcome, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drop_may_call_the_table_when_computes_meet_or_retain_removes_its_value() {
+    static TABLE: LazyLock<Table<Looks, Option<Arc<Parent>>>> = LazyLock::new(Table::new);
+    #[derive(Clone, PartialEq, Eq, Hash)]
+    struct Looks(u8);
+    impl Drop for Looks {
+        fn drop(&mut self) {
+            TABLE.sync().get_equivalent(&Nobody);
+        }
+    }
+    #[derive(Hash)]
+    struct Nobody;
+    impl ebbcache::Equivalent<Looks> for Nobody {
+        fn equivalent(&self, _: &Looks) -> bool {
+            false
+        }
+    }
+    struct Parent;
+    impl Drop for Parent {
+        fn drop(&mut self) {
+            TABLE.sync().retain(|_, _| false);
+        }
+    }
+    let store = |value| {
+        let slowly = |_| tokio::time::sleep(ms(1)).map(|()| Ok::<_, ()>(Change::Set(value)));
+        TABLE.compute(Looks(1), slowly).map(|result| result.is_ok())
+    };
+    assert_eq!(tokio::join!(biased; store(None), store(Some(Arc::new(Parent)))), (true, true));
+    TABLE.set(Looks(2), None).await;
+    TABLE.retain(|_, value| value.is_none()).await;
+    assert!(TABLE.is_empty());
 }
 
 #[test]
