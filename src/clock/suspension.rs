@@ -17,14 +17,17 @@ static TOTAL_MICROS: AtomicU64 = AtomicU64::new(0);
 thread_local! {
     /// The coarse wall clock, when this thread last saw it change.
     static TICK: Cell<u64> = const { Cell::new(0) };
-    /// The uptime then.
-    static UPTIME_MILLIS: Cell<u64> = const { Cell::new(0) };
+    /// The coarse wall clock at this thread's last glance, and the uptime in milliseconds then.
+    static GLANCED: Cell<(u64, u64)> = const { Cell::new((0, 0)) };
 }
 
 /// The microseconds for which the machine has been suspended. It never falls.
 #[inline]
 pub(super) fn total() -> u64 {
-    follow_ticks();
+    let tick = kernel_tick();
+    if tick != TICK.get() {
+        measure(tick);
+    }
     known_total()
 }
 
@@ -34,20 +37,26 @@ pub(super) fn uptime() -> u64 {
     total() + micros(ClockId::Monotonic)
 }
 
-/// It is as old as one tick at most.
+/// It is as old as one tick at most, and exact unless the kernel `has_fine_ticks`.
 #[inline(always)]
-pub(super) fn coarse_uptime_millis() -> u64 {
-    follow_ticks();
-    UPTIME_MILLIS.get()
+pub(super) fn coarse_uptime_millis(has_fine_ticks: &bool) -> u64 {
+    let (tick, (glanced_at, millis)) = (kernel_tick(), GLANCED.get());
+    if tick == glanced_at { millis } else { glance_anew(tick, has_fine_ticks) }
+}
+
+#[cold]
+fn glance_anew(tick: u64, has_fine_ticks: &bool) -> u64 {
+    let millis = uptime() / 1_000;
+    if *has_fine_ticks {
+        GLANCED.set((tick, millis));
+    }
+    millis
 }
 
 #[inline(always)]
-fn follow_ticks() {
+fn kernel_tick() -> u64 {
     let wall = clock_gettime(ClockId::RealtimeCoarse);
-    let tick = (wall.tv_sec as u64) << 32 | wall.tv_nsec as u64;
-    if tick != TICK.get() {
-        measure(tick);
-    }
+    (wall.tv_sec as u64) << 32 | wall.tv_nsec as u64
 }
 
 #[cold]
@@ -59,7 +68,6 @@ fn measure(tick: u64) {
     if gap >= TOTAL_MICROS.load(Relaxed) + SHORTEST_MICROS {
         TOTAL_MICROS.fetch_max(gap, Relaxed);
     }
-    UPTIME_MILLIS.set((monotonic + known_total()) / 1_000);
     TICK.set(tick);
 }
 
@@ -92,7 +100,7 @@ mod tests {
 
     fn suspend_for(span: Duration) {
         SIMULATED_MICROS.set(SIMULATED_MICROS.get() + span.as_micros() as u64);
-        TICK.set(0);
+        GLANCED.take();
     }
 
     #[test]

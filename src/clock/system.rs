@@ -9,7 +9,7 @@ use std::time::Instant;
 use rustix::time::{ClockId, clock_getres};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::{CAN_PAUSE, suspension};
+use super::{CAN_PAUSE, EPOCH, suspension};
 
 /// How many microseconds a thread believes that it is in a multi-thread runtime.
 const TRUST: u64 = 1_000;
@@ -28,7 +28,7 @@ thread_local! {
 pub(super) struct SystemClock {
     /// Added to the system's own reading, modulo 2^64.
     offset: u64,
-    /// The same in milliseconds, rounded down.
+    /// The same in milliseconds, rounded down, and less `EPOCH`.
     offset_millis: u64,
     has_fine_ticks: bool,
     /// How long the machine had been suspended when the table was built.
@@ -48,7 +48,11 @@ impl SystemClock {
         let step = clock_getres(ClockId::RealtimeCoarse);
         Self {
             offset,
-            offset_millis: offset.cast_signed().div_euclid(1_000).cast_unsigned(),
+            offset_millis: offset
+                .wrapping_sub(EPOCH)
+                .cast_signed()
+                .div_euclid(1_000)
+                .cast_unsigned(),
             has_fine_ticks: step.tv_sec == 0 && step.tv_nsec as i64 <= COARSEST_NANOS,
             suspended_before,
         }
@@ -69,13 +73,10 @@ impl SystemClock {
         if_real::<1>(suspension::uptime).map(|now| now.wrapping_add(self.offset))
     }
 
-    /// It moves every few milliseconds, and costs a sixth as much.
+    /// Milliseconds from `EPOCH`. It moves every few of them, and costs a sixth as much.
     #[inline(always)]
-    pub(super) fn coarse_millis(self) -> Option<u64> {
-        let read = || match self.has_fine_ticks {
-            true => suspension::coarse_uptime_millis(),
-            false => suspension::uptime() / 1_000,
-        };
+    pub(super) fn coarse_millis(&self) -> Option<u64> {
+        let read = || suspension::coarse_uptime_millis(&self.has_fine_ticks);
         if_real::<1_000>(read).map(|now| now.wrapping_add(self.offset_millis))
     }
 

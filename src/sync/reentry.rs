@@ -16,20 +16,28 @@ use smallvec::SmallVec;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct LockGroup(usize);
 
-const NONE: LockGroup = LockGroup(0);
+/// A thread's mark while it holds no lock.
+const NONE: usize = 0;
+/// This bit of a mark says that the thread holds locks of other groups too.
+const IS_NESTED: usize = 1;
 
 impl LockGroup {
     pub(crate) fn new() -> Self {
         static LAST: AtomicUsize = AtomicUsize::new(0);
-        Self(LAST.fetch_add(1, Relaxed) + 1)
+        Self((LAST.fetch_add(1, Relaxed) + 1) << 1)
+    }
+
+    fn of(mark: usize) -> Self {
+        Self(mark & !IS_NESTED)
     }
 }
 
 // Neither has a destructor, so both work while their thread ends.
 thread_local! {
-    /// The group that this thread entered last.
-    static INNERMOST: Cell<LockGroup> = const { Cell::new(NONE) };
-    /// Those that it entered before. It has any only while one table's user code calls another.
+    /// The group that this thread entered last, and `IS_NESTED`. It is one word, since every hit
+    /// reads and writes it twice.
+    static MARK: Cell<usize> = const { Cell::new(NONE) };
+    /// The groups that it entered before. It has any only while one table's user code calls another.
     static OUTER: RefCell<ManuallyDrop<SmallVec<[LockGroup; 4]>>> =
         const { RefCell::new(ManuallyDrop::new(SmallVec::new_const())) };
 }
@@ -44,9 +52,7 @@ struct Blocked {
 static BLOCKED: Mutex<Vec<Blocked>> = Mutex::new(Vec::new());
 
 /// Marks this thread as holding a lock. It is made before the lock is taken, and dropped after.
-pub(crate) struct Held {
-    outer: LockGroup,
-}
+pub(crate) struct Held(());
 
 impl Held {
     /// Panics if this thread already holds a lock of the group.
@@ -55,29 +61,29 @@ impl Held {
         #[cfg(test)]
         if super::explore::is_exploring() {
             // Shuttle's threads share one real thread, and so its thread-locals.
-            return Self { outer: NONE };
+            return Self(());
         }
-        let outer = INNERMOST.get();
-        if outer != NONE {
-            nest(outer, group);
+        match MARK.get() {
+            NONE => MARK.set(group.0),
+            _ => nest(group),
         }
-        INNERMOST.set(group);
-        Self { outer }
+        Self(())
     }
 }
 
 impl Drop for Held {
     #[inline(always)]
     fn drop(&mut self) {
-        INNERMOST.set(self.outer);
-        if self.outer != NONE {
-            unnest();
+        match MARK.get() & IS_NESTED {
+            0 => MARK.set(NONE),
+            _ => unnest(),
         }
     }
 }
 
 #[cold]
-fn nest(outer: LockGroup, group: LockGroup) {
+fn nest(group: LockGroup) {
+    let outer = LockGroup::of(MARK.get());
     let is_held = outer == group || OUTER.with_borrow(|groups| groups.contains(&group));
     assert!(
         !is_held,
@@ -87,14 +93,18 @@ fn nest(outer: LockGroup, group: LockGroup) {
          not call `retain`"
     );
     OUTER.with_borrow_mut(|groups| groups.push(outer));
+    MARK.set(group.0 | IS_NESTED);
 }
 
 #[cold]
 fn unnest() {
     OUTER.with_borrow_mut(|groups| {
-        groups.pop();
+        let innermost = groups.pop().map_or(NONE, |group| group.0);
         if groups.is_empty() {
             groups.shrink_to_fit();
+            MARK.set(innermost);
+        } else {
+            MARK.set(innermost | IS_NESTED);
         }
     });
 }
@@ -108,7 +118,7 @@ pub(crate) fn block_for<Guard>(lock: impl FnOnce() -> Guard) -> Guard {
     if holds.is_empty() {
         return lock();
     }
-    let own = Blocked { thread: thread::current().id(), holds, wants: INNERMOST.get() };
+    let own = Blocked { thread: thread::current().id(), holds, wants: LockGroup::of(MARK.get()) };
     let thread = own.thread;
     {
         let mut blocked = BLOCKED.lock();
