@@ -102,6 +102,14 @@ impl Error {
         size_of::<Details>() + 2 * self.0.message.capacity()
     }
 
+    /// All that it can show: its message, its cause's fields, and the errors behind that.
+    pub(crate) fn all_words(&self) -> String {
+        let sources =
+            std::iter::successors(std::error::Error::source(self), |error| error.source());
+        let sources = Vec::from_iter(sources.map(ToString::to_string));
+        format!("{self} {:?} {sources:?}", self.0.cause)
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Details { kind, message: message.into(), cause: None }))
     }

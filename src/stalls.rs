@@ -28,6 +28,12 @@ impl Stalls {
         Arc::new(Self { patience, probes: Mutex::default() })
     }
 
+    /// Whether an earlier probe is overdue.
+    pub(crate) fn is_known_to_stall(&self, runtime: &Handle) -> bool {
+        let probes = self.probes.lock();
+        probes.get(&runtime.id()).is_some_and(|spawned| spawned.elapsed() >= self.patience)
+    }
+
     /// The first call spawns a probe, so it takes a second, `patience` later, to say yes.
     pub(crate) fn has_stalled(self: &Arc<Self>, runtime: &Handle) -> bool {
         let (id, mut probes) = (runtime.id(), self.probes.lock());

@@ -12,7 +12,7 @@ use crate::eviction::{Budget, Share};
 use crate::expiry::Flag;
 use crate::hash::KeyHash;
 use crate::pace::{ENTRIES_PER_YIELD, finishing};
-use crate::sync::{AtomicUsize, Held, block_for};
+use crate::sync::{AtomicU32, AtomicUsize, Held, block_for};
 use crate::{Key, Value};
 
 /// An entry that is updated this often while `retain` looks at it is deleted, as it was last told.
@@ -24,6 +24,7 @@ const LOOKS_AT_ONE_ENTRY: usize = 16;
 pub(super) struct Sweeps {
     clears: AtomicUsize,
     retains: AtomicUsize,
+    ended: AtomicU32,
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
@@ -31,8 +32,15 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.sweeps.clears.load(SeqCst) != 0
     }
 
-    pub(crate) fn is_being_swept(&self) -> bool {
-        self.is_being_cleared() || self.sweeps.retains.load(SeqCst) != 0
+    pub(crate) fn sweeps_ended(&self) -> u32 {
+        self.sweeps.ended.load(SeqCst)
+    }
+
+    pub(crate) fn load_overlaps_a_sweep(&self, state: &KeyState<K, V>) -> bool {
+        // In this order, since a sweep counts as ended before it stops counting as running.
+        self.is_being_cleared()
+            || self.sweeps.retains.load(SeqCst) != 0
+            || state.sweeps_ended != self.sweeps_ended()
     }
 
     pub(crate) fn clear(&self) -> impl Iterator<Item = usize> {
@@ -63,6 +71,8 @@ impl<K: Key, V: Value> Engine<K, V> {
         running.fetch_add(1, SeqCst);
         let under_way = scopeguard::guard((), move |()| {
             revoke_all();
+            // That took a while, and a load may have begun behind it that joined one ahead of it.
+            self.sweeps.ended.fetch_add(1, SeqCst);
             running.fetch_sub(1, SeqCst);
         });
         finishing(from_fn(move || {

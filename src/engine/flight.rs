@@ -78,7 +78,7 @@ pub(crate) struct Flight<V> {
     pub(crate) outcome: SetOnce<Outcome<V>>,
     /// It rises only under the shard's lock, so a zero that is read there stays zero.
     pub(crate) waiters: AtomicU32,
-    /// A caller has joined it since its batch began.
+    /// Since its batch began, a caller has joined it, or a batch has come to wait for it.
     pub(crate) is_joined: AtomicBool,
     /// Its error is that of several keys of one caller, and may be about another of them.
     pub(crate) fails_with_others: AtomicBool,

@@ -26,6 +26,8 @@ pub(crate) struct KeyState<K, V> {
     pub(crate) flight: Option<Arc<Flight<V>>>,
     /// It goes with the flight.
     pub(crate) retiming: Option<Box<Retiming>>,
+    /// How many calls of `clear` and `retain` had ended when the flight began.
+    pub(crate) sweeps_ended: u32,
     /// A `compute` is running, and may still make its change.
     pub(crate) is_computing: bool,
     /// The entry that expired.
@@ -48,6 +50,7 @@ impl<K, V> KeyState<K, V> {
             hash,
             flight: None,
             retiming: None,
+            sweeps_ended: 0,
             is_computing: false,
             stale: None,
             stale_until: 0,

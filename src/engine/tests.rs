@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::executor::block_on;
 use tokio::runtime::Handle;
 use tokio::time::{advance, sleep};
@@ -105,4 +106,34 @@ async fn a_writer_sheds_what_a_resize_left_over_the_budget() {
     table.engine.budget.get().unwrap().set_max(4);
     table.set(6, ()).await;
     assert_eq!((table.len(), table.engine.audit()), (4, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_begins_as_a_sweep_ends_is_neither_kept_nor_joined() {
+    let table = Table::<u32, &str>::new();
+    let engine = &table.engine;
+    let mut in_first_shard = (0..).filter(|key| engine.shard_of(engine.hash(key)) == 0);
+    let [early, kept, joined] = [(); 3].map(|()| in_first_shard.next().unwrap());
+    let slow_load = |key| {
+        let mut load = Box::pin(table.get_or_init(key, || sleep(SECOND).map(|()| "old")));
+        assert!((&mut load).now_or_never().is_none());
+        load
+    };
+
+    let mut clearing = engine.clear();
+    clearing.by_ref().take(engine.shards.len()).for_each(drop);
+    let _early_load = slow_load(&early);
+    let (kept_load, _joined_load) = std::thread::scope(|scope| {
+        // The sweep's last pass gets as far as this lock.
+        let _last_shard = engine.map.shards().last().unwrap().write();
+        scope.spawn(move || drop(clearing));
+        let hash = engine.hash(early);
+        while engine.write(hash).state(hash, &early).is_some() {
+            std::thread::yield_now();
+        }
+        (slow_load(&kept), slow_load(&joined))
+    });
+    assert_eq!(table.get_or_init(&joined, async || "new").now_or_never(), Some("new"));
+    kept_load.await;
+    assert!(!table.contains(&kept));
 }

@@ -10,7 +10,7 @@ use futures::channel::mpsc::UnboundedSender;
 use smallvec::SmallVec;
 use tokio::runtime::Handle;
 
-use super::query::{Loaded, Part, deliver, query};
+use super::query::{Loaded, Part, ask, deliver, first_step, query_alone};
 use super::{Answer, Job, Purpose, UserLoader, rescue, retry};
 use crate::load_queue::{Queued, Turn};
 use crate::sync::AtomicU64;
@@ -83,7 +83,7 @@ impl<K: Key, V: Value> Call<K, V> {
         let loaded = match batch {
             [] => return,
             [only] if only.positions.len() == 1 => {
-                within_timeouts(batch, query(batch)).await.and_then(|loaded| loaded)
+                within_timeouts(batch, query_alone(batch)).await.and_then(|loaded| loaded)
             }
             // Boxed, so that the task of a single key stays small.
             _ => match Box::pin(load_many(batch, turn.as_ref())).await {
@@ -101,11 +101,19 @@ async fn load_many<K: Key, V: Value>(
     batch: &[Part<'_, K, V>],
     turn: Option<&Turn>,
 ) -> Option<Loaded<V>> {
-    let error = match within_timeouts(batch, rescue::query_and_rescue(batch, turn)).await {
-        Ok(Err(error)) => error,
-        ended => return Some(ended.and_then(|loaded| loaded)),
+    let step = first_step(batch);
+    let load = async {
+        match ask(batch[0].call, step.keys()).await {
+            Ok(values) => Some(Ok(values)),
+            Err(error) => {
+                retry::isolate(batch, error, turn).await;
+                None
+            }
+        }
     };
-    within_timeouts(batch, retry::isolate(batch, error, turn)).await.err().map(Err)
+    let load = pin!(rescue::with_rescue(batch, turn, load));
+    let ended = within_timeouts(batch, step.clone().run(load)).await;
+    ended.unwrap_or_else(|error| Some(Err(error)))
 }
 
 /// Each call keeps its own timeout, and `work` runs for as long as any has time left. The parts

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::mem::{ManuallyDrop, swap};
 use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
@@ -51,7 +51,7 @@ const SEARCHED_WAITS: usize = 256;
 /// One load or `compute`. For a load, `Of` is its `Keys`, of whatever type.
 pub(super) struct Step<Of: ?Sized = dyn Any + Send + Sync> {
     table: TableId,
-    /// It is a batch of keys that several callers need.
+    /// It loads several keys, so what it waits for may be needed by only one of them.
     is_merged: bool,
     /// It is merged, or a merged batch waits for it.
     holds_up_a_batch: AtomicBool,
@@ -69,12 +69,11 @@ pub(super) struct Step<Of: ?Sized = dyn Any + Send + Sync> {
 pub(super) struct Callers {
     parent: Chain,
     tables: Box<[TableId]>,
-    are_many: bool,
 }
 
 impl Callers {
     pub(super) fn one(parent: Chain) -> Self {
-        Self { parent, tables: Box::default(), are_many: false }
+        Self { parent, tables: Box::default() }
     }
 
     /// Callers that share one chain are its step's parent. Others are linked to it by their waits.
@@ -89,7 +88,7 @@ impl Callers {
             tables.extend(first.tables());
         }
         let parent = if have_one_chain { first.clone() } else { Chain::default() };
-        Self { parent, tables: tables.into_iter().collect(), are_many: true }
+        Self { parent, tables: tables.into_iter().collect() }
     }
 }
 
@@ -107,10 +106,8 @@ impl<K: Key> Step<Keys<K>> {
         keys: SmallVec<[K; 1]>,
         flights: impl IntoIterator<Item = &'a Flight<V>>,
     ) -> Arc<Self> {
-        let is_part_of_merged =
-            keys.len() > 1 && callers.parent.running().any(|step| step.is_merged);
-        let callers = Callers { are_many: callers.are_many || is_part_of_merged, ..callers };
-        let step = Step::of(callers, table, Keys { list: keys, set: OnceLock::new() });
+        let is_merged = keys.len() > 1;
+        let step = Step::of(callers, table, is_merged, Keys { list: keys, set: OnceLock::new() });
         for flight in flights {
             *flight.step.lock() = Some(Arc::downgrade(&step) as _);
             // Afterwards, so that either this sees a search's mark, or that search sees the step.
@@ -128,16 +125,16 @@ impl<K: Key> Step<Keys<K>> {
 
 impl Step<()> {
     pub(super) fn of_compute(parent: Chain) -> Arc<Self> {
-        Self::of(Callers::one(parent), NO_TABLE, ())
+        Self::of(Callers::one(parent), NO_TABLE, false, ())
     }
 }
 
 impl<Of: Any + Send + Sync> Step<Of> {
-    fn of(callers: Callers, table: TableId, keys: Of) -> Arc<Self> {
+    fn of(callers: Callers, table: TableId, is_merged: bool, keys: Of) -> Arc<Self> {
         Arc::new(Self {
             table,
-            is_merged: callers.are_many,
-            holds_up_a_batch: callers.are_many.into(),
+            is_merged,
+            holds_up_a_batch: is_merged.into(),
             has_ended: false.into(),
             waits: Mutex::default(),
             parent: callers.parent,
@@ -198,15 +195,15 @@ impl Chain {
 
     /// Whether its last step is waiting for more than `count` loads at once.
     pub(super) fn waits_for_over(&self, count: usize) -> bool {
-        self.running().next().is_some_and(|last| {
-            last.waits
-                .lock()
-                .iter()
-                .rev()
-                .filter(|wait| wait.strong_count() > 0)
-                .nth(count)
-                .is_some()
-        })
+        let Some(last) = self.running().next() else { return false };
+        let mut waits = last.waits.lock();
+        let is_live = |wait: &Weak<Wait>| wait.strong_count() > 0;
+        let is_over = waits.iter().rev().filter(|wait| is_live(wait)).nth(count).is_some();
+        if !is_over {
+            // So that the next call need not go through the ended ones again.
+            waits.retain(is_live);
+        }
+        is_over
     }
 
     pub(super) fn is_in_a_load(&self) -> bool {
@@ -221,7 +218,7 @@ impl Chain {
         self.tables().any(|own| own == table)
     }
 
-    /// A merged batch does not count: it may need the key on behalf of another of its callers.
+    /// A merged batch does not count: it may need the key on behalf of another of its keys.
     pub(super) fn is_loading<K: Key>(&self, table: TableId, key: &K) -> bool {
         self.has(table, key, false)
     }
@@ -246,6 +243,7 @@ impl Chain {
         self.wait_for(Wait(Box::new(move |marks| {
             if marks {
                 flight.holds_up_a_batch.store(true, Release);
+                flight.is_joined.store(true, SeqCst);
             }
             let step = flight.step.lock().as_ref()?.upgrade()?;
             Some(step.downcast::<Step<Keys<K>>>().ok()? as _)

@@ -63,6 +63,7 @@ impl<K: Key, V: Value> Claim<K, V> {
         writer.edit_state(hash, &key, |_, state| {
             state.flight = Some(flight.clone());
             state.retiming = None;
+            state.sweeps_ended = engine.sweeps_ended();
         });
         Self::new(engine, hash, key, flight)
     }
@@ -217,7 +218,7 @@ impl<K: Key, V: Value> Claim<K, V> {
     ) -> Option<&'w KeyState<K, V>> {
         let now = writer.now;
         let state = writer.state_of(self.hash, &self.flight)?;
-        (now < state.load_deadline() && !engine.is_being_swept()).then_some(state)
+        (now < state.load_deadline() && !engine.load_overlaps_a_sweep(state)).then_some(state)
     }
 
     fn store(&self, engine: &Engine<K, V>, value: V, freshness: Option<Freshness>) -> Slot<V> {

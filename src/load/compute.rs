@@ -7,7 +7,7 @@ use std::sync::Arc;
 use scopeguard::{ScopeGuard, guard};
 use tokio::sync::MutexGuard;
 
-use super::chain::{Chain, Step};
+use super::chain::{Chain, Circle, Step};
 use crate::clock::{self, Waited, within};
 use crate::contain::contain;
 use crate::engine::{Engine, Holder, KeyLock};
@@ -45,7 +45,12 @@ async fn wait_for_turn<'a, K: Key, V: Value>(
     engine: &Engine<K, V>,
     lock: &'a Arc<KeyLock>,
 ) -> Option<MutexGuard<'a, ()>> {
-    let _wait = Chain::current().wait_for_lock(lock).ok()?;
+    let _wait = match Chain::current().wait_for_lock(lock) {
+        Ok(wait) => Some(wait),
+        Err(Circle::Direct) => return None,
+        // The search has marked the key that the holder needs, so its batch will load that alone.
+        Err(Circle::ThroughABatch) => None,
+    };
     let (began, timeout) = (engine.clock.now(), clock::span(engine.loading.timeout));
     // A long queue that moves is no deadlock, so each holder gets the whole time.
     let time_left = || {

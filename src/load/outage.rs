@@ -27,7 +27,9 @@ pub(crate) struct Outage {
 
 struct FailedSample {
     error: Error,
+    words: String,
     keys: HashSet<KeyHash>,
+    /// When it failed, or the last try since then began.
     at: Instant,
 }
 
@@ -40,9 +42,10 @@ impl Outage {
     }
 
     pub(super) fn note_failure(&self, error: Error, keys: HashSet<KeyHash>) {
-        let _oldest;
+        let (_oldest, words);
+        words = error.all_words();
         let mut failures = self.failures.lock();
-        failures.push_back(FailedSample { error, keys, at: Instant::now() });
+        failures.push_back(FailedSample { error, words, keys, at: Instant::now() });
         _oldest = (failures.len() > ANY_FAILURES).then(|| failures.pop_front());
         self.has_failures.store(true, Relaxed);
     }
@@ -50,8 +53,10 @@ impl Outage {
     /// How many samples to try next, or else the error for callers of a source that is down.
     pub(super) fn samples_wanted(&self) -> Result<usize, Error> {
         let mut failures = self.failures.lock();
-        let failures = &*failures.make_contiguous();
-        let Some(last) = failures.last() else { return Ok(1) };
+        let failures = failures.make_contiguous();
+        if failures.is_empty() {
+            return Ok(1);
+        }
         let error = match failures.last_chunk().and_then(common_error) {
             Some(error) => error,
             None if failures.len() < ANY_FAILURES => {
@@ -63,14 +68,19 @@ impl Outage {
                  those errors are left out, since they may quote other callers' keys",
             ),
         };
-        if last.at.elapsed() < REST { Err(error) } else { Ok(1) }
+        match failures.last_mut() {
+            Some(last) if last.at.elapsed() >= REST => {
+                last.at = Instant::now();
+                Ok(1)
+            }
+            _ => Err(error),
+        }
     }
 }
 
 /// An error whose words came for different keys, and so quote none of them.
 fn common_error([first, others @ ..]: &[FailedSample; SAME_FAILURES]) -> Option<Error> {
-    let words = first.error.to_string();
     let is_in_all = |key| others.iter().all(|other| other.keys.contains(key));
-    let are_alike = others.iter().all(|other| other.error.to_string() == words);
+    let are_alike = others.iter().all(|other| other.words == first.words);
     (are_alike && !first.keys.iter().any(is_in_all)).then(|| first.error.clone())
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::select;
+use tokio::runtime::Handle;
 
 use super::Claim;
 use super::waiter::{Waiter, landed};
@@ -29,7 +30,9 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
 
     async fn watch_task(&mut self) {
         let engine = self.engine;
-        loop {
+        // A `get_many` waits for its keys in turn, and must not spend its patience on each.
+        let mut has_stalled = self.its_runtime(|its| engine.stalls.is_known_to_stall(its));
+        while !has_stalled {
             let is_here = self.is_on_its_runtime();
             let deadline = if is_here && !self.is_short_of_time { NEVER } else { self.deadline };
             let next_probe = match is_here {
@@ -41,24 +44,24 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
                 if self.flight.outcome.initialized() {
                     return;
                 }
-                continue;
-            }
-            let error = if alarm == deadline {
-                Error::timed_out(engine.loading.timeout)
-            } else if self.has_another_runtime()
-                && self.flight.runtime.as_ref().is_some_and(|its| engine.stalls.has_stalled(its))
-            {
-                Error::new(ErrorKind::NoRuntime, "the load's Tokio runtime is no longer driven")
+            } else if alarm == deadline {
+                // The flight stays, so that its own timeout counts for `error_backoff`.
+                let (error, stale) = (Error::timed_out(engine.loading.timeout), self.stale());
+                return self.stand_in(Err(Failure { error, stale }));
             } else {
-                continue;
-            };
-            let stale = self.stale();
-            // Later callers start anew, unless this one has only run out of its own time.
-            if !self.is_short_of_time || alarm != deadline {
-                engine.write(self.hash).end_flight(self.hash, &self.flight);
+                has_stalled = self.its_runtime(|its| engine.stalls.has_stalled(its));
             }
-            return self.stand_in(Err(Failure { error, stale }));
         }
+        let error =
+            Error::new(ErrorKind::NoRuntime, "the load's Tokio runtime is no longer driven");
+        let stale = self.stale();
+        engine.write(self.hash).end_flight(self.hash, &self.flight);
+        self.stand_in(Err(Failure { error, stale }));
+    }
+
+    /// Asks about the flight's runtime, if the caller has another to turn to.
+    fn its_runtime(&self, question: impl FnOnce(&Handle) -> bool) -> bool {
+        self.has_another_runtime() && self.flight.runtime.as_ref().is_some_and(question)
     }
 
     async fn watch_init(&mut self) -> Option<Claim<K, V>> {

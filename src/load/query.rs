@@ -9,7 +9,7 @@ use futures::FutureExt;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::chain::{Callers, Keys, Step};
+use super::chain::{Callers, Chain, Keys, Step};
 use super::{Call, Claim};
 use crate::pace::cooperate;
 use crate::stats::Counter;
@@ -17,6 +17,9 @@ use crate::{Error, Key, Value, clock};
 
 /// A value or `None` for each key of a query, in order.
 pub(super) type Loaded<V> = Result<Vec<Option<V>>, Error>;
+
+/// Tells apart the callers of one batch.
+pub(super) type CallerId = usize;
 
 /// Some keys of one call, and at least one.
 pub(super) struct Part<'a, K: Key, V: Value> {
@@ -37,6 +40,10 @@ impl<'a, K: Key, V: Value> Part<'a, K, V> {
         self.positions.iter().map(|position| &self.call.job.claims[*position])
     }
 
+    pub(super) fn caller(self) -> CallerId {
+        Arc::as_ptr(&self.call.job).addr()
+    }
+
     pub(super) fn single_keys(self) -> impl Iterator<Item = Self> {
         self.positions.chunks(1).map(move |positions| Self { positions, ..self })
     }
@@ -46,20 +53,34 @@ impl<'a, K: Key, V: Value> Part<'a, K, V> {
     }
 }
 
-/// Asks the loader for the keys of `parts`, of which there is at least one.
-pub(super) async fn query<K: Key, V: Value>(parts: &[Part<'_, K, V>]) -> Loaded<V> {
-    let (Call { job, loader, .. }, started) = (parts[0].call, Instant::now());
-    let step = new_step(parts);
-    let size = step.keys().len() as u64;
+/// Asks the loader for a key that has no batch.
+pub(super) async fn query_alone<K: Key, V: Value>(key: &[Part<'_, K, V>]) -> Loaded<V> {
+    let step = first_step(key);
+    let load = pin!(ask(key[0].call, step.keys()));
+    step.clone().run(load).await
+}
+
+/// Asks again for some keys of the batch whose step is running. Their flights go on pointing at
+/// that step, since a key that this query fails to load is still the batch's to answer.
+pub(super) async fn query_again<K: Key, V: Value>(parts: &[Part<'_, K, V>]) -> Loaded<V> {
+    let (call, callers) = (parts[0].call, Callers::one(Chain::current()));
+    let keys = parts.iter().flat_map(|part| part.claims()).map(|claim| claim.key.clone());
+    let step = Step::new::<V>(callers, call.job.engine.as_ptr().addr(), keys.collect(), []);
+    let load = pin!(ask(call, step.keys()));
+    step.clone().run(load).await
+}
+
+pub(super) async fn ask<K: Key, V: Value>(call: &Call<K, V>, keys: &[K]) -> Loaded<V> {
+    let (Call { job, loader, .. }, started, size) = (call, Instant::now(), keys.len() as u64);
     job.count(Counter::Loads, size);
     let span = tracing::info_span!("load", table = &*job.table(), keys = size);
-    let load = pin!(AssertUnwindSafe(loader.call(step.keys()).instrument(span)).catch_unwind());
-    let result = step.clone().run(load).await;
+    let result = AssertUnwindSafe(loader.call(keys).instrument(span)).catch_unwind().await;
     job.count(Counter::LoadMicros, clock::span(started.elapsed()).saturating_mul(size));
     result.map_err(Error::from_panic)?.map_err(Error::from_loader)
 }
 
-fn new_step<K: Key, V: Value>(parts: &[Part<'_, K, V>]) -> Arc<Step<Keys<K>>> {
+/// The step that the flights of `parts` wait for. There is at least one part.
+pub(super) fn first_step<K: Key, V: Value>(parts: &[Part<'_, K, V>]) -> Arc<Step<Keys<K>>> {
     let job = &parts[0].call.job;
     let callers = match &parts[1..] {
         [] => Callers::one(job.chain.clone()),

@@ -94,7 +94,6 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
         }
     }
 
-    #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
     fn miss<R>(
         &mut self,
         key: impl Fn() -> K,

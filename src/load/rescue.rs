@@ -13,17 +13,19 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::query::{Loaded, Part, deliver, query};
+use super::query::{Part, deliver, query_again};
 use crate::load_queue::Turn;
 use crate::{Key, Value};
 
 /// Once a batch is overdue, it looks for new callers this often in each span of patience.
 const LOOKS: u32 = 16;
 
-pub(super) async fn query_and_rescue<K: Key, V: Value>(
+/// Runs `load`, which loads `batch`.
+pub(super) async fn with_rescue<K: Key, V: Value, T>(
     batch: &[Part<'_, K, V>],
     turn: Option<&Turn>,
-) -> Loaded<V> {
+    load: impl Future<Output = T>,
+) -> T {
     // Those who joined earlier cannot be the loader's own tasks.
     for part in batch {
         part.claims().for_each(|claim| claim.flight.is_joined.store(false, SeqCst));
@@ -32,7 +34,7 @@ pub(super) async fn query_and_rescue<K: Key, V: Value>(
     let patience = engine.map_or(Duration::MAX, |engine| engine.stalls.patience);
     tokio::select! {
         biased;
-        loaded = query(batch) => loaded,
+        loaded = load => loaded,
         never = rescue(batch, turn, patience) => match never {},
     }
 }
@@ -45,14 +47,14 @@ async fn rescue<K: Key, V: Value>(
     let began = Instant::now();
     sleep(patience).await;
     let mut left = Vec::from_iter(batch.iter().flat_map(|part| part.single_keys()));
-    let (mut joined, mut running, mut finished) = (Vec::new(), FuturesUnordered::new(), 0);
+    let (mut joined, mut running, mut rescued) = (Vec::new(), FuturesUnordered::new(), 0);
     let mut next_look = Instant::now();
     loop {
         if next_look <= Instant::now() {
             joined.extend(left.extract_if(.., |key| is_joined(*key)));
             next_look = Instant::now() + patience / LOOKS;
         }
-        let at_once = finished + began.elapsed().div_duration_f64(patience) as usize;
+        let at_once = rescued + began.elapsed().div_duration_f64(patience) as usize;
         while running.len() < at_once
             && let Some(&key) = joined.last()
         {
@@ -62,11 +64,13 @@ async fn rescue<K: Key, V: Value>(
                 break;
             }
             joined.pop();
-            running.push(load_alone(key, own_turn));
+            if !key.is_delivered() {
+                running.push(load_alone(key, own_turn));
+            }
         }
         tokio::select! {
             biased;
-            Some(()) = running.next() => finished += 1,
+            Some(is_loaded) = running.next() => rescued += usize::from(is_loaded),
             () = sleep_until(next_look) => {}
         }
     }
@@ -76,8 +80,15 @@ fn is_joined<K: Key, V: Value>(key: Part<'_, K, V>) -> bool {
     key.claims().any(|claim| claim.flight.is_joined.load(SeqCst)) && !key.is_delivered()
 }
 
-async fn load_alone<K: Key, V: Value>(key: Part<'_, K, V>, turn: Option<Turn>) {
-    let loaded = query(&[key]).await;
+/// Says whether the source answered.
+async fn load_alone<K: Key, V: Value>(key: Part<'_, K, V>, turn: Option<Turn>) -> bool {
+    let loaded = query_again(&[key]).await;
     drop(turn);
+    let is_loaded = loaded.is_ok();
+    if !is_loaded {
+        // A busy source may refuse this query and still answer the batch.
+        sleep(key.call.job.time_left() / 2).await;
+    }
     deliver(&[key], loaded).await;
+    is_loaded
 }

@@ -3,13 +3,13 @@
 //! A few callers' keys are first tried by themselves, as *samples*. If the source answers none, it
 //! is down, and nothing more is tried. Otherwise the rest is split in halves, again and again.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering::SeqCst;
 
 use futures::{StreamExt, stream};
 
 use super::outage::Outage;
-use super::query::{Part, deliver, query};
-use super::rescue::query_and_rescue;
+use super::query::{CallerId, Part, deliver, query_again};
 use crate::load_queue::Turn;
 use crate::{Error, Key, Value};
 
@@ -33,9 +33,11 @@ pub(super) async fn isolate<K: Key, V: Value>(
     };
     parts.retain(|part| !part.is_delivered());
     let mut suspects = vec![parts];
-    let mut source_answers = false;
+    let (mut source_answers, mut sampled) = (false, HashSet::new());
     while !suspects.is_empty() {
-        if !source_answers && let Err(error) = sample(&mut suspects, outage, turn).await {
+        if !source_answers
+            && let Err(error) = sample(&mut suspects, &mut sampled, outage, turn).await
+        {
             return deliver(&suspects.concat(), Err(error)).await;
         }
         let halves = halves(&suspects);
@@ -74,20 +76,30 @@ fn halves<'a, K: Key, V: Value>(groups: &[Group<'a, K, V>]) -> Vec<Group<'a, K, 
 
 /// Tries parts by themselves until one succeeds or none is left. If the source turns out to be
 /// down, it gives an error that is about nobody's key.
+///
+/// Only a caller's first sample says anything of the source, since all its keys may be bad. So
+/// callers that are not yet `sampled` go first.
 async fn sample<K: Key, V: Value>(
     suspects: &mut [Group<'_, K, V>],
+    sampled: &mut HashSet<CallerId>,
     outage: &Outage,
     turn: Option<&Turn>,
 ) -> Result<(), Error> {
-    let mut spread = 0.0;
+    let (among_repeats, mut spread) = (Outage::default(), 0.0);
     loop {
+        let wanted = outage.samples_wanted()?;
+        let are_repeats = suspects.iter().flatten().all(|part| sampled.contains(&part.caller()));
+        let (outage, wanted) = match are_repeats {
+            true => (&among_repeats, among_repeats.samples_wanted()?),
+            false => (outage, wanted),
+        };
         let mut samples = Vec::new();
-        for _ in 0..outage.samples_wanted()? {
+        for _ in 0..wanted {
             spread = (spread + SAMPLE_STRIDE) % 1.0;
-            if let Some(group) = suspects.iter_mut().max_by_key(|group| group.len())
-                && !group.is_empty()
-            {
-                samples.push(vec![group.remove((spread * group.len() as f64) as usize)]);
+            let is_wanted = |caller| are_repeats || !sampled.contains(&caller);
+            if let Some(part) = take_part(suspects, spread, is_wanted) {
+                sampled.insert(part.caller());
+                samples.push(vec![part]);
             }
         }
         let tried = try_each(samples, turn).await;
@@ -102,6 +114,21 @@ async fn sample<K: Key, V: Value>(
     }
 }
 
+/// Takes the part that lies at `fraction` of the way through those of the wanted callers.
+fn take_part<'a, K: Key, V: Value>(
+    groups: &mut [Group<'a, K, V>],
+    fraction: f64,
+    is_wanted: impl Fn(CallerId) -> bool,
+) -> Option<Part<'a, K, V>> {
+    let mut places = Vec::new();
+    for (group, parts) in groups.iter().enumerate() {
+        let wanted = parts.iter().enumerate().filter(|(_, part)| is_wanted(part.caller()));
+        places.extend(wanted.map(|(index, _)| (group, index)));
+    }
+    let &(group, index) = places.get((fraction * places.len() as f64) as usize)?;
+    Some(groups[group].remove(index))
+}
+
 /// Runs as many queries at once as `max_concurrent_loads` has turns for.
 async fn try_each<'a, K: Key, V: Value>(
     groups: Vec<Group<'a, K, V>>,
@@ -112,7 +139,7 @@ async fn try_each<'a, K: Key, V: Value>(
     let at_once = if turn.is_some() { 1 + more_turns.len() } else { wanted };
     let mut tries = Vec::new();
     for group in groups {
-        tries.push(try_group(group, turn));
+        tries.push(try_group(group));
     }
     stream::iter(tries).buffer_unordered(at_once).collect().await
 }
@@ -120,12 +147,8 @@ async fn try_each<'a, K: Key, V: Value>(
 /// A group that fails is left unanswered, unless it is one caller's.
 async fn try_group<'a, K: Key, V: Value>(
     group: Group<'a, K, V>,
-    turn: Option<&Turn>,
 ) -> (Group<'a, K, V>, Result<(), Error>) {
-    let loaded = match &group[..] {
-        [only] if only.positions.len() == 1 => query(&group).await,
-        _ => query_and_rescue(&group, turn).await,
-    };
+    let loaded = query_again(&group).await;
     let result = loaded.as_ref().map(|_| ()).map_err(Error::clone);
     match loaded {
         Err(error) if group.len() == 1 => fail(&group, error).await,

@@ -89,8 +89,9 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
             let has_stale = state.is_some_and(|state| state.stale().is_some())
                 && engine.loading.stale_if_slow != NEVER
                 && own.guarantee > Guarantee::Looks;
-            let flight =
-                state.filter(|it| now < it.load_deadline()).and_then(|it| it.flight.as_ref());
+            let flight = state
+                .filter(|it| now < it.load_deadline() && it.sweeps_ended == engine.sweeps_ended())
+                .and_then(|it| it.flight.as_ref());
             let Some(flight) = flight.filter(|flight| seeker.joins(flight.terms)) else {
                 let (mut waiter, claim) =
                     Self::stake(engine, &mut writer, hash, key, own, goes_alone);

@@ -116,6 +116,59 @@ async fn an_outage_whose_errors_quote_keys_shows_no_caller_anothers() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_callers_many_bad_keys_do_not_pass_for_an_outage() {
+    let fault: Fault = |keys| malformed(keys, |key| key >= 100);
+    let (table, _) = build(Table::builder().error_backoff(HOUR), fault);
+    let (_, many, failed) = join!(table.get(&0), table.get_many(100..200), failures(&table, 1..3));
+    assert!(many.is_err() && failed.is_empty(), "{failed:?}");
+
+    // Nor when it came alone, just before.
+    let (table, database) = build(Table::builder().error_backoff(HOUR), fault);
+    table.get_many(100..200).await.unwrap_err();
+    assert_eq!(database.queries.load(SeqCst), 1 + 1 + 8);
+    let ahead = table.get(&500);
+    let (_, _, failed) = join!(ahead, table.get(&501), failures(&table, 1..3));
+    assert_eq!(failed, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_in_the_cause_of_an_error_is_not_shared_either() {
+    #[derive(Debug)]
+    struct Context(std::io::Error);
+    impl std::fmt::Display for Context {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("loading customers")
+        }
+    }
+    impl std::error::Error for Context {}
+    struct Wrapping;
+    #[async_trait]
+    impl BatchLoader<u32, u32> for Wrapping {
+        async fn load_many(&self, keys: &[u32]) -> Result<HashMap<u32, u32>, BoxError> {
+            sleep(ms(10)).await;
+            Err(Context(std::io::Error::other(keys[0].to_string())).into())
+        }
+    }
+    let table = &Table::builder().batch_loader(Wrapping).build();
+    let check = |key: u32| async move {
+        let error = table.get(&key).await.unwrap_err();
+        let quoted = error.downcast_ref().map(|Context(cause)| cause.to_string());
+        assert!(quoted.is_none_or(|quoted| quoted == key.to_string()), "{key}");
+    };
+    join_all((0..100).map(check).map(unconstrained)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_that_fail_together_share_the_one_try_a_second() {
+    let (table, database) = build(Table::builder().max_batch(5), |_| Some("refused".into()));
+    failures(&table, 0..6).await;
+    sleep(secs(1)).await;
+    database.queries.store(0, SeqCst);
+    failures(&table, 0..51).await;
+    assert_eq!(database.queries.load(SeqCst), 1 + 10 + 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_good_keys_of_a_get_many_fail_nobody_else() {
     let fault: Fault = |keys| malformed(keys, |key| key == 2);
     let (table, database) = build(Table::builder(), fault);

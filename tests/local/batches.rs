@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use ebbcache::{
-    BatchLoader, BoxError, Builder, ErrorKind, LoadingTable, Table, WeakLoadingTable, async_trait,
+    BatchLoader, BoxError, Builder, Change, Error, ErrorKind, LoadingTable, Table,
+    WeakLoadingTable, async_trait,
 };
 use futures::future::{join_all, try_join_all};
 use futures::{FutureExt, poll};
@@ -304,6 +305,93 @@ async fn callers_that_join_a_slow_batch_cost_its_source_one_query_a_second() {
         join!(table.get_many(0..500), get_each(&table, (0..500).map(|key| (10, key)))).0.unwrap();
         assert_eq!(*queries.lock().unwrap(), expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_refuses_keys_alone_still_answers_them_in_its_batch() {
+    struct Busy(Arc<Mutex<usize>>);
+    #[async_trait]
+    impl BatchLoader<u32, u32> for Busy {
+        async fn load_many(&self, keys: &[u32]) -> Result<HashMap<u32, u32>, BoxError> {
+            *self.0.lock().unwrap() += 1;
+            if keys.len() == 1 {
+                return Err("the pool is full".into());
+            }
+            sleep(ms(3_500)).await;
+            Ok(keys.iter().map(|key| (*key, key * 10)).collect())
+        }
+    }
+    let queries = Arc::default();
+    let table = Table::builder().batch_loader(Busy(Arc::clone(&queries))).build();
+    join!(table.get_many(0..500), get_each(&table, (0..500).map(|key| (10, key)))).0.unwrap();
+    assert_eq!(*queries.lock().unwrap(), 1 + 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_retries_of_a_failed_batch_may_need_each_others_keys() {
+    /// Key 9 fails its query, and `child` needs `parent`.
+    struct Tree(Arc<OnceLock<WeakLoadingTable<u32, u32>>>, u32, u32);
+    #[async_trait]
+    impl BatchLoader<u32, u32> for Tree {
+        async fn load_many(&self, keys: &[u32]) -> Result<HashMap<u32, u32>, BoxError> {
+            let Self(table, child, parent) = self;
+            sleep(ms(10 * keys.len() as u64)).await;
+            if keys.contains(&9) {
+                return Err("key 9 is malformed".into());
+            }
+            if keys.contains(child) {
+                table.get().unwrap().upgrade().unwrap().get(parent).await?;
+            }
+            Ok(keys.iter().map(|key| (*key, key * 10)).collect())
+        }
+    }
+    let pairs = (1..9).flat_map(|child| (1..9).map(move |parent| (child, parent)));
+    for (child, parent) in pairs.filter(|(child, parent)| child != parent) {
+        let (own, start) = (Arc::new(OnceLock::new()), Instant::now());
+        let table = Table::builder().batch_loader(Tree(own.clone(), child, parent)).build();
+        own.set(table.downgrade()).unwrap();
+        let results = join_all((0..10).map(|key| get_at(&table, 0, key))).await;
+        assert_eq!(results[..9], [Ok(()); 9], "{child} needs {parent}");
+        assert!(start.elapsed() < secs(1), "{child} needs {parent}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_of_get_many_may_need_their_own_and_each_others_keys() {
+    let need = |key| [(1, 3), (4, 2), (5, 6)].into_iter().find(|it| it.0 == key).map(|it| it.1);
+    let (table, _) = nested(Table::builder(), need);
+    let later = sleep(ms(2)).then(|()| table.get_many([3, 4]));
+    let (first, second) = join!(table.get_many([1, 2]), later);
+    assert_eq!((first.unwrap().len(), second.unwrap().len()), (2, 2));
+    assert_eq!(table.get_many([5, 6]).await.unwrap().len(), 2);
+    assert_eq!(table.stats().load_errors, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn merging_makes_no_deadlock_of_a_compute() {
+    /// Loading key 2 counts a visit.
+    struct Counting(Table<u8, u32>);
+    #[async_trait]
+    impl BatchLoader<u32, u32> for Counting {
+        async fn load_many(&self, keys: &[u32]) -> Result<HashMap<u32, u32>, BoxError> {
+            sleep(ms(100)).await;
+            if keys.contains(&2) {
+                let add =
+                    async |old: Option<u32>| Ok::<_, Error>(Change::Set(old.unwrap_or(0) + 1));
+                self.0.compute(0, add).await?;
+            }
+            Ok(keys.iter().map(|key| (*key, key * 10)).collect())
+        }
+    }
+    let (visits, pages) = (Table::new(), Table::<u8, ()>::new());
+    let rows = Table::builder().batch_loader(Counting(visits.clone())).build();
+    let from_a_row = async |_| Ok::<_, Error>(Change::Set(rows.get(&1).await?.unwrap()));
+    let (_, computed, ()) = join!(
+        pages.get_or_init(&0, || get_each(&rows, [(0, 0)])),
+        visits.compute(0, from_a_row),
+        pages.get_or_init(&1, || get_each(&rows, [(0, 2)]))
+    );
+    assert_eq!((computed.unwrap(), visits.get(&0).await), (Some(10), Some(11)));
 }
 
 #[tokio::test(start_paused = true)]

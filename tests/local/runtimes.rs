@@ -198,6 +198,31 @@ fn a_caller_gets_a_value_although_the_loads_runtime_ends_or_is_not_driven() {
 }
 
 #[test]
+fn a_get_many_notices_an_undriven_runtime_once_for_all_its_keys() {
+    let (table, first) = begun_elsewhere(Table::builder());
+    first.block_on(async { timeout(ms(10), table.get_many(0..40)).await.unwrap_err() });
+    paused().block_on(async {
+        let start = Instant::now();
+        assert_eq!(table.get_many(0..40).await.unwrap().len(), 40);
+        assert!(start.elapsed() <= ms(2_100));
+    });
+}
+
+#[test]
+fn a_caller_that_times_out_first_leaves_the_load_to_its_own_runtime() {
+    let own = paused();
+    let settings = Table::<u8, u8>::builder().runtime(own.handle().clone()).error_backoff(HOUR);
+    let table = settings.loader_fn(|_| std::future::pending()).build();
+    let times_out = || async { table.get(&1).await.unwrap_err().kind() == ErrorKind::TimedOut };
+    assert!(paused().block_on(times_out()));
+    own.block_on(async {
+        sleep(secs(60)).await;
+        let start = Instant::now();
+        assert!(times_out().await && start.elapsed().is_zero(), "the error was not remembered");
+    });
+}
+
+#[test]
 fn turns_that_an_undriven_runtime_holds_go_to_others() {
     let (table, first) = begun_elsewhere(Table::builder().max_concurrent_loads(1));
     first.block_on(async { assert!(table.get(&2).now_or_never().is_none()) });
