@@ -243,9 +243,8 @@ async fn round(cache: &Cache, world: &Arc<World>, seed: u64) -> u64 {
     bombs.clear().await;
     table.retain(|key, _| table.ttl(key) == Some(ebbcache::Ttl::Never)).await;
     let held: HashMap<_, _> = table.iter().map(|(key, entry)| (key.0, entry.value)).collect();
-    assert!(
-        table.weight() <= BUDGET && table.weight() == held.values().map(|value| value.weight).sum()
-    );
+    let weight: u64 = held.values().map(|value| value.weight.max(1)).sum();
+    assert!(weight <= BUDGET && table.weight() == weight);
     assert!(cache.drop_table("soaked") && cache.drop_table("bombs"));
     drop(table);
     let (mirror, ()) = tokio::try_join!(mirror, slow).unwrap();
