@@ -61,10 +61,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         locked: Locked<'_, K, V>,
     ) -> Option<V> {
         let mut new;
-        let mut writer = self.writer(self.shard_of(hash), locked);
-        new = Some((key, Slot::new(hash, value, Metadata::new(writer.now, limits))));
-        writer.put(&mut new, share);
-        drop(writer);
+        // A block, since `drop` would first copy the writer.
+        {
+            let mut writer = self.writer(self.shard_of(hash), locked);
+            new = Some((key, Slot::new(hash, value, Metadata::new(writer.now, limits))));
+            writer.put(&mut new, share);
+        }
         new.map(|(_, old)| old.value)
     }
 
