@@ -120,8 +120,11 @@ pub async fn get_or_load_calls_its_closure_only_for_a_load(fleet: &Fleet) {
 pub async fn a_caller_that_is_polled_once_and_left_holds_up_nobody(fleet: &Fleet) {
     let (a, b) = fleet.pair().await;
     for (key, asker) in [(1, &a), (2, &b)] {
-        let mut left = Box::pin(a.get_or_load(&key, || async { Ok(5) }));
+        // Without the gate, another thread could end the load within the first poll.
+        let (open, gate) = futures::channel::oneshot::channel();
+        let mut left = Box::pin(a.get_or_load(&key, || async { Ok(gate.await?) }));
         assert!(futures::poll!(&mut left).is_pending());
+        _ = open.send(5);
         sleep(ms(20)).await;
         let again = tokio::time::timeout(ms(2_000), asker.get_or_load(&key, || async { Ok(5) }));
         assert_eq!((again.await.unwrap().unwrap(), left.await.unwrap()), (5, 5));

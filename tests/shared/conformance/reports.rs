@@ -99,16 +99,18 @@ pub async fn listeners_share_a_backlog_and_a_slow_one_holds_up_only_its_own(flee
     let mut all: Vec<_> = slow.by_ref().take(30).collect().await;
     let held = Instant::now();
 
-    let others = nodes.iter().map(|node| node.expirations().unwrap().enumerate());
+    // They begin in turn, so the later ones would wait in vain if the first claimed nearly all.
+    let mut others = Vec::from_iter(nodes.iter().map(|node| node.expirations().unwrap()));
+    for listener in &mut others {
+        all.extend(timeout(ms(15_000), listener.take(50).collect::<Vec<_>>()).await.unwrap());
+    }
     let mut others = futures::stream::select_all(others);
-    let rest: Vec<_> = timeout(ms(15_000), others.by_ref().take(570).collect()).await.unwrap();
-    assert!(rest.iter().all(|(nth, _)| *nth < 500), "one listener got nearly all");
-    all.extend(rest.into_iter().map(|(_, entry)| entry));
+    all.extend(timeout(ms(15_000), others.by_ref().take(420).collect::<Vec<_>>()).await.unwrap());
     assert_eq!(BTreeSet::from_iter(all).len(), 600);
 
     // Past a claim's 5 s, the slow one still has its own.
     assert!(tokio::time::timeout_at(held + ms(5_500), others.next()).await.is_err());
     assert!(nodes[0].expirations().unwrap().recv().now_or_never().is_none());
     writer.set(600, 1).await.unwrap();
-    assert_eq!(others.next().await.map(|(_, entry)| entry), Some((600, 1)));
+    assert_eq!(others.next().await, Some((600, 1)));
 }
