@@ -31,6 +31,8 @@ pub struct Cache {
 
 struct Named {
     local: Arc<dyn Measured>,
+    /// The plain `Table` on that engine.
+    table: Box<dyn Any + Send + Sync>,
     /// What `table_with` built. `None` for a table made with defaults.
     handle: Option<Box<dyn Any + Send + Sync>>,
     type_name: &'static str,
@@ -38,13 +40,17 @@ struct Named {
 
 impl Named {
     fn of<K: Key, V: Value, T: AsRef<Table<K, V>> + Send + Sync + 'static>(handle: T) -> Self {
-        let local = handle.as_ref().engine.clone();
-        Self { local, handle: Some(Box::new(handle)), type_name: type_name::<T>() }
+        let table = handle.as_ref().clone();
+        Self {
+            local: table.engine.clone(),
+            table: Box::new(table),
+            handle: Some(Box::new(handle)),
+            type_name: type_name::<T>(),
+        }
     }
 
     fn local<K: Key, V: Value>(&self, name: &str) -> Result<Table<K, V>, Error> {
-        let engine = Arc::downcast(self.local.clone());
-        Ok(Table { engine: engine.map_err(|_| self.mismatch::<Table<K, V>>(name))? })
+        self.table.downcast_ref().cloned().ok_or_else(|| self.mismatch::<Table<K, V>>(name))
     }
 
     fn mismatch<Asked>(&self, name: &str) -> Error {

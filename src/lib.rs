@@ -75,7 +75,6 @@ mod eviction;
 mod expiry;
 mod hash;
 mod load;
-mod load_queue;
 #[cfg(doctest)]
 mod manual;
 #[cfg(test)]

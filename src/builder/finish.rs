@@ -2,7 +2,6 @@
 
 use super::Builder;
 use crate::clock::NEVER;
-use crate::engine::Engine;
 use crate::{Key, Table, Value};
 
 /// Callers choose a loading table's keys, so with no bound and no expiry it would grow without end.
@@ -18,7 +17,7 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
         if settings.has_loader && settings.max_weight.is_none() && !settings.rules.ends_entries() {
             settings.max_entries.get_or_insert(LOADED_ENTRIES);
         }
-        let table = Table { engine: Engine::new(self.settings) };
+        let table = Table::with_settings(self.settings);
         #[cfg(feature = "metrics")]
         crate::report::track(&table);
         (table, self.loader)

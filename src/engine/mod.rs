@@ -20,6 +20,7 @@ mod state;
 mod succession;
 #[cfg(test)]
 mod tests;
+mod waiting_loads;
 mod writer;
 mod writes;
 
@@ -30,4 +31,5 @@ pub(crate) use key_state::KeyState;
 pub(crate) use settings::Settings;
 pub(crate) use slot::Slot;
 pub(crate) use state::{Engine, Measured};
+pub(crate) use waiting_loads::WaitingLoads;
 pub(crate) use writer::{Distrust, Writer};

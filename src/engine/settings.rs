@@ -1,6 +1,5 @@
 //! What a table is built from.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -8,14 +7,7 @@ use tokio::runtime::Handle;
 use crate::clock::{NEVER, Tick};
 use crate::eviction::{Budget, Share};
 use crate::expiry::Rules;
-use crate::load_queue::{LoadQueue, Merging};
-use crate::stalls::Stalls;
 use crate::tags::TagsBy;
-
-/// Where merging stops unless `max_batch` is set. Some databases take no longer `IN` list.
-const MERGED_KEYS: usize = 1_000;
-
-const DEFAULT_BATCH_WINDOW: Duration = Duration::from_millis(1);
 
 type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u64 + Send + Sync>;
 type PinIf<K, V> = Box<dyn Fn(&K, &V) -> bool + Send + Sync>;
@@ -74,15 +66,6 @@ impl<K: 'static, V: 'static> Settings<K, V> {
             weight: weigher.as_ref().map_or(1, |weigher| weigher(key, value).max(1)),
             is_pinned: pin_if.as_ref().is_some_and(|pin_if| pin_if(key, value)),
         }))
-    }
-
-    /// `None` if no load ever waits.
-    pub(super) fn load_queue(&self, stalls: &Arc<Stalls>) -> Option<Arc<LoadQueue>> {
-        let window = self.batch_window.unwrap_or(DEFAULT_BATCH_WINDOW);
-        let merging = (self.has_batch_loader && !window.is_zero())
-            .then(|| Merging { window, max_keys: self.loading.max_batch.unwrap_or(MERGED_KEYS) });
-        let turns = self.max_concurrent_loads.or(merging.map(|_| usize::MAX))?;
-        Some(LoadQueue::new(turns, merging, stalls.clone()))
     }
 }
 

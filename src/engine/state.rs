@@ -1,6 +1,5 @@
 //! What a table's handles share.
 
-use std::any::Any;
 use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,12 +13,12 @@ use super::key_locks::KeyLocks;
 use super::settings::{LoadSettings, Settings, ShareOf};
 use super::shard::Shard;
 use super::slot::Slot;
+use super::waiting_loads::WaitingLoads;
 use crate::clock::{Clock, NEVER};
 use crate::events::{Host, Hub, Outbox};
 use crate::eviction::{Budget, Share};
 use crate::expiry::{Expirer, Limits, Rules};
 use crate::hash::KeyHash;
-use crate::load_queue::LoadQueue;
 use crate::pace::{self, Steps, finishing};
 use crate::stalls::Stalls;
 use crate::stats::Counters;
@@ -70,7 +69,8 @@ pub(crate) struct Engine<K, V> {
     pub(super) sweeps: Sweeps,
     is_shared: bool,
     pub(crate) loading: LoadSettings,
-    pub(crate) load_queue: Option<Arc<LoadQueue>>,
+    /// `None` if no load ever waits.
+    pub(crate) load_queue: Option<Arc<dyn WaitingLoads>>,
     pub(crate) stalls: Arc<Stalls>,
     pub(crate) key_locks: KeyLocks<K>,
     /// What a higher layer keeps for as long as any handle lives, plain ones included.
@@ -80,12 +80,14 @@ pub(crate) struct Engine<K, V> {
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
-    pub(crate) fn new(mut settings: Settings<K, V>) -> Arc<Self> {
+    pub(crate) fn new(
+        mut settings: Settings<K, V>,
+        stalls: Arc<Stalls>,
+        load_queue: Option<Arc<dyn WaitingLoads>>,
+    ) -> Arc<Self> {
         let shards = shards_for(settings.max_entries);
         #[cfg(test)]
         let shards = if crate::sync::explore::is_exploring() { 2 } else { shards };
-        let stalls = Stalls::new(settings.loading.timeout);
-        let load_queue = settings.load_queue(&stalls);
         let budget = settings.budget().map(Box::new);
         let share_of = settings.take_share_of();
         let name = Arc::<str>::from(settings.name);
@@ -189,7 +191,7 @@ impl<K: Key, V: Value> Engine<K, V> {
 }
 
 /// A table of any key and value types.
-pub(crate) trait Measured: Any + Send + Sync {
+pub(crate) trait Measured: Send + Sync {
     fn info(&self, name: &str) -> TableInfo;
 
     /// `None` for a table with no tags, and for a shared table's copies, which the store would only

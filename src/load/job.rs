@@ -11,9 +11,9 @@ use tracing::{Instrument, Span};
 
 use super::Claim;
 use super::chain::Chain;
+use super::queue::Nesting;
 use crate::clock::{self, Tick, instant_now};
 use crate::engine::Engine;
-use crate::load_queue::{LoadQueue, Nesting};
 use crate::stats::Counter;
 use crate::{Error, Key, Value};
 
@@ -32,8 +32,8 @@ pub(crate) struct Job<K: Key, V: Value> {
     pub(crate) purpose: Purpose,
     pub(super) engine: Weak<Engine<K, V>>,
     pub(super) runtime: Handle,
-    /// It points nowhere if the job's loads wait for nothing.
-    pub(super) queue: Weak<LoadQueue>,
+    /// Its loads go through the table's queue. Otherwise they start at once.
+    pub(super) is_queued: bool,
     pub(super) nesting: Nesting,
     pub(crate) chain: Chain,
     span: Span,
@@ -57,14 +57,13 @@ impl<K: Key, V: Value> Job<K, V> {
         };
         // Recursion would pay a window at each level, so only lookups made side by side merge.
         let may_wait = nesting != Nesting::InOwnTable || chain.waits_for_over(claims.len());
-        let queue = engine.load_queue.as_ref().filter(|_| may_wait);
         Some(Arc::new(Self {
             runtime: engine.tasks.runtime()?,
             nesting,
             claims: claims.into(),
             purpose,
             engine: engine.weak.clone(),
-            queue: queue.map(Arc::downgrade).unwrap_or_default(),
+            is_queued: may_wait && engine.load_queue.is_some(),
             chain,
             span: Span::current(),
             started: instant_now(),

@@ -13,8 +13,8 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::call::CallTurn;
 use super::query::{Part, deliver, query_again};
-use crate::load_queue::Turn;
 use crate::{Key, Value};
 
 /// Once a batch is overdue, it looks for new callers this often in each span of patience.
@@ -23,7 +23,7 @@ const LOOKS: u32 = 16;
 /// Runs `load`, which loads `batch`.
 pub(super) async fn with_rescue<K: Key, V: Value, T>(
     batch: &[Part<'_, K, V>],
-    turn: Option<&Turn>,
+    turn: Option<&CallTurn<K, V>>,
     load: impl Future<Output = T>,
 ) -> T {
     // Those who joined earlier cannot be the loader's own tasks.
@@ -41,7 +41,7 @@ pub(super) async fn with_rescue<K: Key, V: Value, T>(
 
 async fn rescue<K: Key, V: Value>(
     batch: &[Part<'_, K, V>],
-    turn: Option<&Turn>,
+    turn: Option<&CallTurn<K, V>>,
     patience: Duration,
 ) -> Infallible {
     let began = Instant::now();
@@ -59,7 +59,7 @@ async fn rescue<K: Key, V: Value>(
             && let Some(&key) = joined.last()
         {
             // It keeps to `max_concurrent_loads`, unless its batch need not.
-            let own_turn = turn.and_then(Turn::another);
+            let own_turn = turn.and_then(CallTurn::another);
             if turn.is_some() && own_turn.is_none() {
                 break;
             }
@@ -81,7 +81,7 @@ fn is_joined<K: Key, V: Value>(key: Part<'_, K, V>) -> bool {
 }
 
 /// Says whether the source answered.
-async fn load_alone<K: Key, V: Value>(key: Part<'_, K, V>, turn: Option<Turn>) -> bool {
+async fn load_alone<K: Key, V: Value>(key: Part<'_, K, V>, turn: Option<CallTurn<K, V>>) -> bool {
     let loaded = query_again(&[key]).await;
     drop(turn);
     let is_loaded = loaded.is_ok();

@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use futures::{StreamExt, stream};
 
+use super::call::CallTurn;
 use super::outage::Outage;
 use super::query::{CallerId, Part, deliver, query_again};
-use crate::load_queue::Turn;
 use crate::{Error, Key, Value};
 
 /// The most queries that one failed batch runs at once.
@@ -25,7 +25,7 @@ type Group<'a, K, V> = Vec<Part<'a, K, V>>;
 pub(super) async fn isolate<K: Key, V: Value>(
     batch: &[Part<'_, K, V>],
     error: Error,
-    turn: Option<&Turn>,
+    turn: Option<&CallTurn<K, V>>,
 ) {
     let mut parts = split_by_caller(batch);
     let Some(outage) = batch[0].call.loader.outage().filter(|_| parts.len() > 1) else {
@@ -83,7 +83,7 @@ async fn sample<K: Key, V: Value>(
     suspects: &mut [Group<'_, K, V>],
     sampled: &mut HashSet<CallerId>,
     outage: &Outage,
-    turn: Option<&Turn>,
+    turn: Option<&CallTurn<K, V>>,
 ) -> Result<(), Error> {
     let (among_repeats, mut spread) = (Outage::default(), 0.0);
     loop {
@@ -132,7 +132,7 @@ fn take_part<'a, K: Key, V: Value>(
 /// Runs as many queries at once as `max_concurrent_loads` has turns for.
 async fn try_each<'a, K: Key, V: Value>(
     groups: Vec<Group<'a, K, V>>,
-    turn: Option<&Turn>,
+    turn: Option<&CallTurn<K, V>>,
 ) -> Vec<(Group<'a, K, V>, Result<(), Error>)> {
     let wanted = groups.len().clamp(1, QUERIES_AT_ONCE);
     let more_turns = Vec::from_iter((1..wanted).map_while(|_| turn?.another()));

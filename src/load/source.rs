@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Context;
 
-use super::{Call, Job, UserLoader, make_load};
+use super::{Dispatcher, Job, UserLoader, make_load};
 use crate::clock::Tick;
 use crate::engine::{Distrust, Guarantee, Terms};
 use crate::{BoxError, Key, Value};
@@ -43,41 +43,49 @@ pub(crate) trait TaskSource<K: Key, V: Value>: Source {
     fn assist(&mut self, _: &mut Context<'_>) {}
 }
 
-impl<K, V> Source for &UserLoader<K, V> {
+/// A table's own loader. A read borrows both parts through one pointer, to keep its future small.
+pub(crate) struct TableLoader<K, V> {
+    pub(crate) loader: UserLoader<K, V>,
+    pub(crate) dispatcher: Dispatcher<K, V>,
+}
+
+impl<K, V> Source for &TableLoader<K, V> {
     fn terms(&self) -> Terms {
         Terms::of_task(Guarantee::Loads)
     }
 }
 
-impl<K: Key, V: Value> TaskSource<K, V> for &UserLoader<K, V> {
+impl<K: Key, V: Value> TaskSource<K, V> for &TableLoader<K, V> {
     fn start(&mut self, job: Arc<Job<K, V>>) {
-        Call::enter(&job, &Vec::from_iter(0..job.claims.len()), self, None);
+        self.dispatcher.dispatch_all(&job, &self.loader);
     }
 
     fn is_batched(&self) -> bool {
-        self.takes_batches()
+        self.loader.takes_batches()
     }
 }
 
 /// A caller's closure, which makes the future of one load.
-pub(crate) struct Closure<M> {
+pub(crate) struct Closure<'a, K, V, M> {
     pub(crate) make: Option<M>,
     pub(crate) guarantee: Guarantee,
+    pub(crate) dispatcher: &'a Dispatcher<K, V>,
 }
 
-impl<M> Source for Closure<M> {
+impl<K, V, M> Source for Closure<'_, K, V, M> {
     fn terms(&self) -> Terms {
         Terms::of_task(self.guarantee)
     }
 }
 
-impl<K: Key, V: Value, M, F> TaskSource<K, V> for Closure<M>
+impl<K: Key, V: Value, M, F> TaskSource<K, V> for Closure<'_, K, V, M>
 where
     M: FnOnce() -> F,
     F: Future<Output = Result<Option<V>, BoxError>> + Send + 'static,
 {
     fn start(&mut self, job: Arc<Job<K, V>>) {
-        (&UserLoader::once(self.make.take().map(make_load))).start(job);
+        let loader = UserLoader::once(self.make.take().map(make_load));
+        self.dispatcher.dispatch_all(&job, &loader);
     }
 
     fn can_start_again(&self) -> bool {

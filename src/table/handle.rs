@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use crate::engine::{Engine, Settings};
+use crate::load::{Dispatcher, engine_and_dispatcher};
 use crate::{Key, Value};
 
 /// An in-memory table. The handle is cheap to clone, and all clones share the entries.
@@ -33,6 +34,7 @@ use crate::{Key, Value};
 /// ```
 pub struct Table<K, V> {
     pub(crate) engine: Arc<Engine<K, V>>,
+    pub(crate) dispatcher: Dispatcher<K, V>,
 }
 
 impl<K: Key, V: Value> Table<K, V> {
@@ -42,7 +44,12 @@ impl<K: Key, V: Value> Table<K, V> {
     /// assert!(ebbcache::Table::<String, u32>::new().is_empty());
     /// ```
     pub fn new() -> Self {
-        Self { engine: Engine::new(Settings::default()) }
+        Self::with_settings(Settings::default())
+    }
+
+    pub(crate) fn with_settings(settings: Settings<K, V>) -> Self {
+        let (engine, dispatcher) = engine_and_dispatcher(settings);
+        Self { engine, dispatcher }
     }
 }
 
@@ -66,7 +73,7 @@ impl<K, V> Table<K, V> {
     /// assert!(weak.upgrade().is_none());
     /// ```
     pub fn downgrade(&self) -> WeakTable<K, V> {
-        WeakTable { engine: Arc::downgrade(&self.engine) }
+        WeakTable { engine: Arc::downgrade(&self.engine), dispatcher: self.dispatcher.clone() }
     }
 
     pub(crate) fn debug_as(&self, kind: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -83,7 +90,7 @@ impl<K: Key, V: Value> Default for Table<K, V> {
 
 impl<K, V> Clone for Table<K, V> {
     fn clone(&self) -> Self {
-        Self { engine: self.engine.clone() }
+        Self { engine: self.engine.clone(), dispatcher: self.dispatcher.clone() }
     }
 }
 
@@ -110,6 +117,7 @@ impl<K, V> fmt::Debug for Table<K, V> {
 /// ```
 pub struct WeakTable<K, V> {
     engine: Weak<Engine<K, V>>,
+    dispatcher: Dispatcher<K, V>,
 }
 
 impl<K, V> WeakTable<K, V> {
@@ -121,13 +129,13 @@ impl<K, V> WeakTable<K, V> {
     /// assert!(weak.upgrade().is_some());
     /// ```
     pub fn upgrade(&self) -> Option<Table<K, V>> {
-        self.engine.upgrade().map(|engine| Table { engine })
+        Some(Table { engine: self.engine.upgrade()?, dispatcher: self.dispatcher.clone() })
     }
 }
 
 impl<K, V> Clone for WeakTable<K, V> {
     fn clone(&self) -> Self {
-        Self { engine: self.engine.clone() }
+        Self { engine: self.engine.clone(), dispatcher: self.dispatcher.clone() }
     }
 }
 

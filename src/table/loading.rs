@@ -8,7 +8,7 @@ use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
 use crate::engine::{Guarantee, Slot};
-use crate::load::{Closure, Reader, UserLoader};
+use crate::load::{Closure, Reader, TableLoader, UserLoader};
 use crate::{BoxError, Entry, Error, Key, Table, Value, WeakTable};
 
 /// A [`Table`] that loads what it misses. Every call of `Table` works on it too, and those never
@@ -34,17 +34,17 @@ use crate::{BoxError, Entry, Error, Key, Table, Value, WeakTable};
 /// ```
 pub struct LoadingTable<K, V> {
     table: Table<K, V>,
-    loader: Arc<UserLoader<K, V>>,
+    loader: Arc<TableLoader<K, V>>,
 }
 
 impl<K: Key, V: Value> LoadingTable<K, V> {
     pub(crate) fn new(table: Table<K, V>, loader: UserLoader<K, V>) -> Self {
-        let loader = Arc::new(loader);
+        let loader = Arc::new(TableLoader { loader, dispatcher: table.dispatcher.clone() });
         table.engine.attached.get_or_init(|| loader.clone());
         Self { table, loader }
     }
 
-    fn reader(&self) -> Reader<'_, K, V, &UserLoader<K, V>> {
+    fn reader(&self) -> Reader<'_, K, V, &TableLoader<K, V>> {
         Reader::new(&self.engine, &self.loader)
     }
 
@@ -122,7 +122,8 @@ impl<K: Key, V: Value> LoadingTable<K, V> {
         Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
         F: Future<Output = Result<Option<V>, BoxError>> + Send + 'static,
     {
-        let source = Closure { make: Some(load), guarantee: Guarantee::Loads };
+        let source =
+            Closure { make: Some(load), guarantee: Guarantee::Loads, dispatcher: &self.dispatcher };
         Reader::new(&self.engine, source).read(key, Slot::value).await
     }
 
@@ -213,7 +214,7 @@ impl<K, V> fmt::Debug for LoadingTable<K, V> {
 /// ```
 pub struct WeakLoadingTable<K, V> {
     table: WeakTable<K, V>,
-    loader: Weak<UserLoader<K, V>>,
+    loader: Weak<TableLoader<K, V>>,
 }
 
 impl<K, V> WeakLoadingTable<K, V> {

@@ -82,7 +82,11 @@ impl<K: Key, V: Value> Table<K, V> {
         Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
         F: Future<Output = Result<V, BoxError>> + Send + 'static,
     {
-        let source = Closure { make: Some(|| load().map_ok(Some)), guarantee: Guarantee::Finds };
+        let source = Closure {
+            make: Some(|| load().map_ok(Some)),
+            guarantee: Guarantee::Finds,
+            dispatcher: &self.dispatcher,
+        };
         found(Reader::new(&self.engine, source).read(key, Slot::value).await)
     }
 

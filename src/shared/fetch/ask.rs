@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Fallback, Fetch, NOT_KEPT};
 use crate::clock::{self, Tick};
-use crate::load::{Call, Freshness, Purpose, Reader, Relay, UserLoader};
+use crate::load::{Freshness, Purpose, Reader, Relay, UserLoader};
 use crate::shared::codec::Serde;
 use crate::shared::pacing::{Group, KEYS_PER_CALL};
 use crate::shared::store::{
@@ -70,14 +70,14 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
             Some(Fallback::Loader(loader)) => {
                 let each = if loader.takes_batches() { usize::MAX } else { KEYS_PER_CALL };
                 for some in missing.chunks(each) {
-                    Call::enter(&self.job, some, loader, Some(relay));
+                    self.node.dispatcher.dispatch(&self.job, some, loader, Some(relay));
                     tokio::task::yield_now().await;
                 }
             }
             Some(Fallback::Promised(promise)) => {
                 let Some(promise) = promise.lock().take() else { return };
                 if let Some(load) = promise.redeem().await {
-                    return Call::enter(
+                    return self.node.dispatcher.dispatch(
                         &self.job,
                         &missing,
                         &UserLoader::once(Some(load)),

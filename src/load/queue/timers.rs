@@ -8,11 +8,11 @@ use tokio::runtime;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::lane::LaneId;
-use super::{Lane, LoadQueue, Queued};
+use super::lane::{Lane, LaneId};
+use super::{LoadQueue, Queued};
 use crate::pace::cooperate;
 
-impl LoadQueue {
+impl<L: Queued> LoadQueue<L> {
     /// A task that ends a lane's window after `span`, unless it `is_over` by then.
     pub(super) fn window(
         self: Arc<Self>,
@@ -50,8 +50,8 @@ impl LoadQueue {
     }
 
     /// Frees the turns that are held on runtimes which nobody drives.
-    fn look_for_stalls(self: &Arc<Self>, own: runtime::Id) {
-        let runtime_of = |lane: &Lane| (lane.id, lane.runtime.clone());
+    fn look_for_stalls(&self, own: runtime::Id) {
+        let runtime_of = |lane: &Lane<L>| (lane.id, lane.runtime.clone());
         let lanes = Vec::from_iter(self.line.lock().lanes.iter().map(runtime_of));
         for (id, runtime) in lanes {
             let is_stalled = id.runtime != own && self.stalls.has_stalled(&runtime);
@@ -74,8 +74,9 @@ impl LoadQueue {
         first
     }
 
-    fn take_loads_of(&self, runtime: runtime::Id) -> Vec<Box<dyn Queued>> {
-        let (mut line, mut loads) = (self.line.lock(), Vec::new());
+    fn take_loads_of(&self, runtime: runtime::Id) -> Vec<L> {
+        let mut loads = Vec::new();
+        let mut line = self.line.lock();
         line.has_timekeeper.remove(&runtime);
         for lane in line.lanes.iter_mut().filter(|lane| lane.id.runtime == runtime) {
             loads.extend(std::iter::from_fn(|| lane.pop()));

@@ -7,7 +7,6 @@
 mod lane;
 mod timers;
 
-use std::any::Any;
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
@@ -17,17 +16,19 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::runtime::{self, Handle};
 
+use crate::engine::WaitingLoads;
 use crate::stalls::Stalls;
 use crate::sync::{AtomicU64, Mutex, MutexGuard};
 pub(crate) use lane::Nesting;
-use lane::{LaneId, Rank};
+use lane::{Lane, LaneId, Rank};
 
 /// In place of a place in the queue: the load must not wait.
 const URGENT: u64 = u64::MAX;
 /// The longest that a nested load waits for company, since the running batch may be waiting for it.
 const NESTED_WINDOW: Duration = Duration::from_millis(1);
 
-pub(crate) trait Queued: Any + Send {
+/// What the queue needs of the loads that it holds.
+pub(crate) trait Queued: Sized + Send + 'static {
     /// For each of its keys, where that key's callers look for its place in the queue.
     fn places(&self) -> Vec<&AtomicU64>;
     /// Tells it that no turn was free. From then on it may be deserted.
@@ -39,11 +40,9 @@ pub(crate) trait Queued: Any + Send {
     fn runtime(&self) -> &Handle;
     /// How long it has until it times out.
     fn time_left(&self) -> Duration;
-    /// Starts it in one batch with `others`, which have its type.
-    fn start(self: Box<Self>, others: Vec<Box<dyn Queued>>, turn: Option<Turn>);
+    /// Starts it in one batch with `others`.
+    fn start(self, others: Vec<Self>, turn: Option<Turn<Self>>);
 }
-
-type Lane = lane::Lane<Box<dyn Queued>>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Merging {
@@ -51,25 +50,35 @@ pub(crate) struct Merging {
     pub(crate) max_keys: usize,
 }
 
-pub(crate) struct LoadQueue {
-    line: Mutex<Line>,
+pub(crate) struct LoadQueue<L> {
+    line: Mutex<Line<L>>,
     merging: Option<Merging>,
     stalls: Arc<Stalls>,
+    weak: Weak<Self>,
 }
 
-#[derive(Default)]
-struct Line {
+struct Line<L> {
     turns: usize,
     last_place: u64,
     /// A few for each runtime. One stays for as long as it has a load, waiting or running.
-    lanes: Vec<Lane>,
+    lanes: Vec<Lane<L>>,
     /// A start that fails gives its turn back at once, and must not start the next from inside.
     is_starting: bool,
     has_timekeeper: HashSet<runtime::Id>,
 }
 
-impl Line {
-    fn lane(&mut self, id: LaneId) -> Option<&mut Lane> {
+impl<L> Line<L> {
+    fn new(turns: usize) -> Self {
+        Self {
+            turns,
+            last_place: 0,
+            lanes: Vec::new(),
+            is_starting: false,
+            has_timekeeper: HashSet::new(),
+        }
+    }
+
+    fn lane(&mut self, id: LaneId) -> Option<&mut Lane<L>> {
         self.lanes.iter_mut().find(|lane| lane.id == id)
     }
 
@@ -81,7 +90,7 @@ impl Line {
         })
     }
 
-    fn lane_with(&mut self, place: u64) -> Option<&mut Lane> {
+    fn lane_with(&mut self, place: u64) -> Option<&mut Lane<L>> {
         self.lanes.iter_mut().find_map(|lane| lane.get_mut(place).is_some().then_some(lane))
     }
 
@@ -102,26 +111,24 @@ impl Line {
 }
 
 /// The right to run one load or batch. Dropping it passes it on.
-pub(crate) struct Turn(Weak<LoadQueue>, LaneId);
+pub(crate) struct Turn<L: Queued>(Weak<LoadQueue<L>>, LaneId);
 
-impl LoadQueue {
+impl<L: Queued> LoadQueue<L> {
     pub(crate) fn new(turns: usize, merging: Option<Merging>, stalls: Arc<Stalls>) -> Arc<Self> {
-        Arc::new(Self { line: Mutex::new(Line { turns, ..Line::default() }), merging, stalls })
-    }
-
-    pub(crate) fn merges(&self) -> bool {
-        self.merging.is_some()
+        let line = Mutex::new(Line::new(turns));
+        Arc::new_cyclic(|weak| Self { line, merging, stalls, weak: weak.clone() })
     }
 
     /// Starts the load or queues it. `spawn` runs a timer's task on the load's runtime.
     pub(crate) fn enter(
         self: &Arc<Self>,
-        mut load: Box<dyn Queued>,
+        mut load: L,
         nesting: Nesting,
         may_merge: bool,
         spawn: impl Fn(BoxFuture<'static, ()>),
     ) {
-        let (merging, runtime) = (self.merging.filter(|_| may_merge), load.runtime().id());
+        let merging = self.merging.filter(|_| may_merge);
+        let runtime = load.runtime().id();
         let id = LaneId { runtime, max_keys: merging.map(|merging| merging.max_keys), nesting };
         let mut line = self.line.lock();
         let index = line.open_lane(id, load.runtime());
@@ -135,9 +142,10 @@ impl LoadQueue {
             return load.start(Vec::new(), Some(turn));
         }
         line.last_place += 1;
-        let (place, places) = (line.last_place, load.places());
-        let (keys, may_wait) =
-            (places.len(), places.iter().all(|known| known.swap(place, SeqCst) != URGENT));
+        let place = line.last_place;
+        let places = load.places();
+        let keys = places.len();
+        let may_wait = places.iter().all(|known| known.swap(place, SeqCst) != URGENT);
         // Its callers may have left, or come, before it had a place for them to find.
         if !may_wait || load.is_deserted() {
             drop(line);
@@ -157,12 +165,12 @@ impl LoadQueue {
         }
     }
 
-    fn take_turn(self: &Arc<Self>, lane: &mut Lane) -> Turn {
+    fn take_turn(&self, lane: &mut Lane<L>) -> Turn<L> {
         lane.running += 1;
-        Turn(Arc::downgrade(self), lane.id)
+        Turn(self.weak.clone(), lane.id)
     }
 
-    fn start_ready<'a>(self: &'a Arc<Self>, mut line: MutexGuard<'a, Line>) {
+    fn start_ready<'a>(&'a self, mut line: MutexGuard<'a, Line<L>>) {
         if std::mem::replace(&mut line.is_starting, true) {
             return;
         }
@@ -178,8 +186,21 @@ impl LoadQueue {
         line.lanes.retain(|lane| !lane.is_idle());
     }
 
-    /// Starts a load with no turn, now or when it enters, since one that has a turn waits for it.
-    pub(crate) fn hurry(&self, place: &AtomicU64) {
+    fn start_without_turn(mut line: MutexGuard<'_, Line<L>>, place: u64) {
+        let load = line.lane_with(place).and_then(|lane| lane.remove(place));
+        drop(line);
+        if let Some(load) = load {
+            load.start(Vec::new(), None);
+        }
+    }
+}
+
+impl<L: Queued> WaitingLoads for LoadQueue<L> {
+    fn merges(&self) -> bool {
+        self.merging.is_some()
+    }
+
+    fn hurry(&self, place: &AtomicU64) {
         let mut line = self.line.lock();
         // One that needs no turn is only waiting for a moment, for company.
         if line.lane_with(place.load(SeqCst)).is_none_or(|lane| lane.needs_turns()) {
@@ -187,17 +208,7 @@ impl LoadQueue {
         }
     }
 
-    fn start_without_turn(mut line: MutexGuard<'_, Line>, place: u64) {
-        let load = line.lane_with(place).and_then(|lane| lane.remove(place));
-        drop(line);
-        if let Some(load) = load {
-            load.start(Vec::new(), None);
-        }
-    }
-
-    /// Lets a load that a nested one has joined go without a long wait for company. It still needs
-    /// a turn.
-    pub(crate) fn end_window_of(self: &Arc<Self>, place: &AtomicU64) {
+    fn end_window_of(&self, place: &AtomicU64) {
         let mut line = self.line.lock();
         if let Some(lane) = line.lane_with(place.load(SeqCst))
             && lane.id.nesting == Nesting::Outermost
@@ -207,8 +218,7 @@ impl LoadQueue {
         }
     }
 
-    /// For a caller that has joined a load, which may be a refresh.
-    pub(crate) fn note_awaited(&self, place: &AtomicU64) {
+    fn note_awaited(&self, place: &AtomicU64) {
         // The caller is counted already, so a load that enters later sees it.
         let place = place.load(SeqCst);
         if place != 0
@@ -218,16 +228,20 @@ impl LoadQueue {
         }
     }
 
-    pub(crate) fn drop_if_deserted(&self, place: &AtomicU64) {
-        let (mut line, place) = (self.line.lock(), place.load(SeqCst));
-        let remove =
-            |lane: &mut Lane| lane.get_mut(place)?.is_deserted().then(|| lane.remove(place));
-        let load = line.lane_with(place).and_then(remove);
-        drop((line, load));
+    fn drop_if_deserted(&self, place: &AtomicU64) {
+        let mut line = self.line.lock();
+        let place = place.load(SeqCst);
+        let Some(lane) = line.lane_with(place) else { return };
+        if lane.get_mut(place).is_some_and(L::is_deserted) {
+            let load = lane.remove(place);
+            // Dropping a load drops its keys, which is user code.
+            drop(line);
+            drop(load);
+        }
     }
 }
 
-impl Turn {
+impl<L: Queued> Turn<L> {
     /// One more turn for the same batch, if one is free.
     pub(crate) fn another(&self) -> Option<Self> {
         let queue = self.0.upgrade()?;
@@ -238,7 +252,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl<L: Queued> Drop for Turn<L> {
     fn drop(&mut self) {
         let Some(queue) = self.0.upgrade() else { return };
         let mut line = queue.line.lock();
