@@ -9,10 +9,10 @@ use crate::clock::{Clock, Tick};
 use crate::contain::contain;
 use crate::sync::{Held, LockGroup};
 
-type Garbage = Option<Vec<Box<dyn Any>>>;
+type Discarded = Option<Vec<Box<dyn Any>>>;
 
 // It is `Some` only within `Host::locked`. With no destructor, it works while its thread ends.
-thread_local!(static GARBAGE: RefCell<ManuallyDrop<Garbage>> = const {
+thread_local!(static DISCARDED: RefCell<ManuallyDrop<Discarded>> = const {
     RefCell::new(ManuallyDrop::new(None))
 });
 
@@ -38,10 +38,10 @@ impl Host {
 
     /// A `locked` for a `Drop`, which runs no user code under a lock and must not panic.
     pub(super) fn discarding<R>(&self, work: impl FnOnce() -> R) -> R {
-        let exchange = |new| GARBAGE.with_borrow_mut(|garbage| replace(&mut **garbage, new));
+        let exchange = |new| DISCARDED.with_borrow_mut(|discarded| replace(&mut **discarded, new));
         let _afterwards = scopeguard::guard(exchange(Some(Vec::new())), |outer| {
-            for garbage in exchange(outer).into_iter().flatten() {
-                contain(&self.name, || drop(garbage));
+            for value in exchange(outer).into_iter().flatten() {
+                contain(&self.name, || drop(value));
             }
         });
         work()
@@ -54,9 +54,9 @@ pub(super) fn discard<T: 'static>(value: T) {
         return;
     }
     let mut value = Some(value);
-    GARBAGE.with_borrow_mut(|garbage| {
-        if let Some(garbage) = garbage.as_mut() {
-            garbage.extend(value.take().map(|value| Box::new(value) as _));
+    DISCARDED.with_borrow_mut(|discarded| {
+        if let Some(discarded) = discarded.as_mut() {
+            discarded.extend(value.take().map(|value| Box::new(value) as _));
         }
     });
 }

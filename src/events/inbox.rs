@@ -24,12 +24,12 @@ use crate::{Key, Value};
 const KEPT_CAPACITY: usize = 64;
 
 pub(super) struct Inbox<K, V> {
-    state: Mutex<State<K, V>>,
+    state: Mutex<InboxState<K, V>>,
     /// Its reader may be waiting. While it is not, a send on the channel needs no lock here.
     is_awaited: AtomicBool,
 }
 
-struct State<K, V> {
+struct InboxState<K, V> {
     channel: Option<Receiver<Parcel<K, V>>>,
     queue: VecDeque<Event<K, V>>,
     /// Events that were lost before all in the queue. A later gap is a `Lagged` in the queue.
@@ -63,7 +63,7 @@ impl<K, V> Inbox<K, V> {
 
 impl<K: Key, V: Value> Inbox<K, V> {
     pub(super) fn new(channel: Option<Receiver<Parcel<K, V>>>, buffer: Buffer, now: Tick) -> Self {
-        let state = State {
+        let state = InboxState {
             channel,
             queue: VecDeque::new(),
             missed: 0,
@@ -139,7 +139,7 @@ impl<K: Key, V: Value> Inbox<K, V> {
     }
 
     /// Makes a change, and wakes the reader.
-    fn change<R>(&self, now: Tick, change: impl FnOnce(&mut State<K, V>) -> R) -> R {
+    fn change<R>(&self, now: Tick, change: impl FnOnce(&mut InboxState<K, V>) -> R) -> R {
         let mut state = self.state.lock();
         let reader = state.reader.take();
         if reader.is_some() {
@@ -177,7 +177,7 @@ impl<K: Key, V: Value> Inbox<K, V> {
     }
 }
 
-impl<K: Key, V: Value> State<K, V> {
+impl<K: Key, V: Value> InboxState<K, V> {
     fn next(&mut self, now: Tick) -> Option<Event<K, V>> {
         if self.missed > 0 {
             // So that one `Lagged` also counts what the channel has lost.

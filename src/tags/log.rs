@@ -36,13 +36,13 @@ impl ShortMark {
 pub(crate) struct TagLog {
     /// It changes only under the lock.
     latest: AtomicU64,
-    /// The length of `State::under_way`, for a look without the lock.
+    /// The length of `LogState::under_way`, for a look without the lock.
     under_way: AtomicUsize,
-    state: Mutex<State>,
+    state: Mutex<LogState>,
 }
 
 #[derive(Default)]
-struct State {
+struct LogState {
     /// Each tag with the number of its invalidations that have not ended.
     under_way: BTreeMap<Arc<str>, usize>,
     /// How many watches began at each mark.
@@ -53,7 +53,7 @@ struct State {
     marks: HashMap<Arc<str>, Mark, RandomState>,
 }
 
-impl State {
+impl LogState {
     /// Forgets what no watch can ask about.
     fn trim(&mut self, latest: Mark) {
         let oldest = self.watches.first_key_value().map_or(latest, |(mark, _)| *mark);

@@ -4,8 +4,8 @@
 //! runtime that has queued loads is enough: it sleeps until the first of them runs out of time.
 //! A batch is made only as it takes its turn, so it goes on filling until then.
 
-mod lane;
 mod timers;
+mod wait_list;
 
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::SeqCst;
@@ -19,8 +19,8 @@ use tokio::runtime::{self, Handle};
 use crate::engine::WaitingLoads;
 use crate::stalls::Stalls;
 use crate::sync::{AtomicU64, Mutex, MutexGuard};
-pub(crate) use lane::Nesting;
-use lane::{Lane, LaneId, Rank};
+pub(crate) use wait_list::Nesting;
+use wait_list::{Rank, WaitList, WaitListId};
 
 /// In place of a place in the queue: the load must not wait.
 const URGENT: u64 = u64::MAX;
@@ -61,7 +61,7 @@ struct Line<L> {
     turns: usize,
     last_place: u64,
     /// A few for each runtime. One stays for as long as it has a load, waiting or running.
-    lanes: Vec<Lane<L>>,
+    lists: Vec<WaitList<L>>,
     /// A start that fails gives its turn back at once, and must not start the next from inside.
     is_starting: bool,
     has_timekeeper: HashSet<runtime::Id>,
@@ -72,46 +72,46 @@ impl<L> Line<L> {
         Self {
             turns,
             last_place: 0,
-            lanes: Vec::new(),
+            lists: Vec::new(),
             is_starting: false,
             has_timekeeper: HashSet::new(),
         }
     }
 
-    fn lane(&mut self, id: LaneId) -> Option<&mut Lane<L>> {
-        self.lanes.iter_mut().find(|lane| lane.id == id)
+    fn list(&mut self, id: WaitListId) -> Option<&mut WaitList<L>> {
+        self.lists.iter_mut().find(|list| list.id == id)
     }
 
-    /// Gives the index of the lane, which is made if there is none.
-    fn open_lane(&mut self, id: LaneId, runtime: &Handle) -> usize {
-        self.lanes.iter().position(|lane| lane.id == id).unwrap_or_else(|| {
-            self.lanes.push(Lane::new(id, runtime.clone()));
-            self.lanes.len() - 1
+    /// Gives the index of the list, which is made if there is none.
+    fn open_list(&mut self, id: WaitListId, runtime: &Handle) -> usize {
+        self.lists.iter().position(|list| list.id == id).unwrap_or_else(|| {
+            self.lists.push(WaitList::new(id, runtime.clone()));
+            self.lists.len() - 1
         })
     }
 
-    fn lane_with(&mut self, place: u64) -> Option<&mut Lane<L>> {
-        self.lanes.iter_mut().find_map(|lane| lane.get_mut(place).is_some().then_some(lane))
+    fn list_with(&mut self, place: u64) -> Option<&mut WaitList<L>> {
+        self.lists.iter_mut().find_map(|list| list.get_mut(place).is_some().then_some(list))
     }
 
     fn has_free_turn(&self) -> bool {
-        let counted = self.lanes.iter().filter(|lane| lane.needs_turns() && !lane.is_stalled);
-        counted.map(|lane| lane.running).sum::<usize>() < self.turns
+        let counted = self.lists.iter().filter(|list| list.needs_turns() && !list.is_stalled);
+        counted.map(|list| list.running).sum::<usize>() < self.turns
     }
 
-    /// The index of the lane whose load is the next that can start.
+    /// The index of the list whose load is the next that can start.
     fn next_ready(&self) -> Option<usize> {
         let has_free_turn = self.has_free_turn();
-        let lanes = self.lanes.iter().zip(0..);
-        let may_start = lanes.filter(|(lane, _)| has_free_turn || !lane.needs_turns());
+        let lists = self.lists.iter().zip(0..);
+        let may_start = lists.filter(|(list, _)| has_free_turn || !list.needs_turns());
         let (_, index) =
-            may_start.filter_map(|(lane, index)| Some((lane.ready()?, index))).min()?;
+            may_start.filter_map(|(list, index)| Some((list.ready()?, index))).min()?;
         Some(index)
     }
 }
 
 /// The right to run one load or batch. Dropping it passes it on.
-pub(crate) struct Turn<L: Queued>(Weak<LoadQueue<L>>, LaneId);
+pub(crate) struct Turn<L: Queued>(Weak<LoadQueue<L>>, WaitListId);
 
 impl<L: Queued> LoadQueue<L> {
     pub(crate) fn new(turns: usize, merging: Option<Merging>, stalls: Arc<Stalls>) -> Arc<Self> {
@@ -129,15 +129,15 @@ impl<L: Queued> LoadQueue<L> {
     ) {
         let merging = self.merging.filter(|_| may_merge);
         let runtime = load.runtime().id();
-        let id = LaneId { runtime, max_keys: merging.map(|merging| merging.max_keys), nesting };
+        let id = WaitListId { runtime, max_keys: merging.map(|merging| merging.max_keys), nesting };
         let mut line = self.line.lock();
-        let index = line.open_lane(id, load.runtime());
+        let index = line.open_list(id, load.runtime());
         // If it is still stalled, the next probe says so again.
-        line.lanes[index].is_stalled = false;
-        if line.lanes[index].needs_turns() && !line.has_free_turn() {
+        line.lists[index].is_stalled = false;
+        if line.lists[index].needs_turns() && !line.has_free_turn() {
             load.hold_back();
-        } else if line.next_ready().is_none() && !line.lanes[index].is_gathering() {
-            let turn = self.take_turn(&mut line.lanes[index]);
+        } else if line.next_ready().is_none() && !line.lists[index].is_gathering() {
+            let turn = self.take_turn(&mut line.lists[index]);
             drop(line);
             return load.start(Vec::new(), Some(turn));
         }
@@ -152,7 +152,7 @@ impl<L: Queued> LoadQueue<L> {
             return load.start(Vec::new(), None);
         }
         let rank = Rank::new(place, load.is_awaited());
-        let window = line.lanes[index].push(rank, load, keys).zip(merging);
+        let window = line.lists[index].push(rank, load, keys).zip(merging);
         let needs_timekeeper = line.has_timekeeper.insert(runtime);
         self.start_ready(line);
         if let Some((is_over, Merging { window, .. })) = window {
@@ -165,9 +165,9 @@ impl<L: Queued> LoadQueue<L> {
         }
     }
 
-    fn take_turn(&self, lane: &mut Lane<L>) -> Turn<L> {
-        lane.running += 1;
-        Turn(self.weak.clone(), lane.id)
+    fn take_turn(&self, list: &mut WaitList<L>) -> Turn<L> {
+        list.running += 1;
+        Turn(self.weak.clone(), list.id)
     }
 
     fn start_ready<'a>(&'a self, mut line: MutexGuard<'a, Line<L>>) {
@@ -175,19 +175,19 @@ impl<L: Queued> LoadQueue<L> {
             return;
         }
         while let Some(index) = line.next_ready()
-            && let Some((first, others)) = line.lanes[index].take_batch()
+            && let Some((first, others)) = line.lists[index].take_batch()
         {
-            let turn = self.take_turn(&mut line.lanes[index]);
+            let turn = self.take_turn(&mut line.lists[index]);
             drop(line);
             first.start(others, Some(turn));
             line = self.line.lock();
         }
         line.is_starting = false;
-        line.lanes.retain(|lane| !lane.is_idle());
+        line.lists.retain(|list| !list.is_idle());
     }
 
     fn start_without_turn(mut line: MutexGuard<'_, Line<L>>, place: u64) {
-        let load = line.lane_with(place).and_then(|lane| lane.remove(place));
+        let load = line.list_with(place).and_then(|list| list.remove(place));
         drop(line);
         if let Some(load) = load {
             load.start(Vec::new(), None);
@@ -203,17 +203,17 @@ impl<L: Queued> WaitingLoads for LoadQueue<L> {
     fn hurry(&self, place: &AtomicU64) {
         let mut line = self.line.lock();
         // One that needs no turn is only waiting for a moment, for company.
-        if line.lane_with(place.load(SeqCst)).is_none_or(|lane| lane.needs_turns()) {
+        if line.list_with(place.load(SeqCst)).is_none_or(|list| list.needs_turns()) {
             Self::start_without_turn(line, place.swap(URGENT, SeqCst));
         }
     }
 
     fn end_window_of(&self, place: &AtomicU64) {
         let mut line = self.line.lock();
-        if let Some(lane) = line.lane_with(place.load(SeqCst))
-            && lane.id.nesting == Nesting::Outermost
+        if let Some(list) = line.list_with(place.load(SeqCst))
+            && list.id.nesting == Nesting::Outermost
         {
-            lane.end_window();
+            list.end_window();
             self.start_ready(line);
         }
     }
@@ -222,18 +222,18 @@ impl<L: Queued> WaitingLoads for LoadQueue<L> {
         // The caller is counted already, so a load that enters later sees it.
         let place = place.load(SeqCst);
         if place != 0
-            && let Some(lane) = self.line.lock().lane_with(place)
+            && let Some(list) = self.line.lock().list_with(place)
         {
-            lane.promote(place);
+            list.promote(place);
         }
     }
 
     fn drop_if_deserted(&self, place: &AtomicU64) {
         let mut line = self.line.lock();
         let place = place.load(SeqCst);
-        let Some(lane) = line.lane_with(place) else { return };
-        if lane.get_mut(place).is_some_and(L::is_deserted) {
-            let load = lane.remove(place);
+        let Some(list) = line.list_with(place) else { return };
+        if list.get_mut(place).is_some_and(L::is_deserted) {
+            let load = list.remove(place);
             // Dropping a load drops its keys, which is user code.
             drop(line);
             drop(load);
@@ -247,8 +247,8 @@ impl<L: Queued> Turn<L> {
         let queue = self.0.upgrade()?;
         let mut line = queue.line.lock();
         let has_free_turn = line.has_free_turn();
-        let lane = line.lane(self.1).filter(|lane| has_free_turn || !lane.needs_turns())?;
-        Some(queue.take_turn(lane))
+        let list = line.list(self.1).filter(|list| has_free_turn || !list.needs_turns())?;
+        Some(queue.take_turn(list))
     }
 }
 
@@ -256,10 +256,10 @@ impl<L: Queued> Drop for Turn<L> {
     fn drop(&mut self) {
         let Some(queue) = self.0.upgrade() else { return };
         let mut line = queue.line.lock();
-        if let Some(lane) = line.lane(self.1) {
-            lane.running -= 1;
-            lane.is_stalled = false;
-            lane.end_window();
+        if let Some(list) = line.list(self.1) {
+            list.running -= 1;
+            list.is_stalled = false;
+            list.end_window();
         }
         queue.start_ready(line);
     }

@@ -8,15 +8,15 @@ use tokio::runtime;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::lane::{Lane, LaneId};
+use super::wait_list::{WaitList, WaitListId};
 use super::{LoadQueue, Queued};
 use crate::pace::cooperate;
 
 impl<L: Queued> LoadQueue<L> {
-    /// A task that ends a lane's window after `span`, unless it `is_over` by then.
+    /// A task that ends a list's window after `span`, unless it `is_over` by then.
     pub(super) fn window(
         self: Arc<Self>,
-        id: LaneId,
+        id: WaitListId,
         span: Duration,
         is_over: CancellationToken,
     ) -> impl Future<Output = ()> {
@@ -24,8 +24,8 @@ impl<L: Queued> LoadQueue<L> {
         async move {
             is_over.run_until_cancelled(sleep(span.saturating_sub(opened.elapsed()))).await;
             let mut line = self.line.lock();
-            if let Some(lane) = line.lane(id).filter(|_| !is_over.is_cancelled()) {
-                lane.end_window();
+            if let Some(list) = line.list(id).filter(|_| !is_over.is_cancelled()) {
+                list.end_window();
                 self.start_ready(line);
             }
         }
@@ -51,12 +51,12 @@ impl<L: Queued> LoadQueue<L> {
 
     /// Frees the turns that are held on runtimes which nobody drives.
     fn look_for_stalls(&self, own: runtime::Id) {
-        let runtime_of = |lane: &Lane<L>| (lane.id, lane.runtime.clone());
-        let lanes = Vec::from_iter(self.line.lock().lanes.iter().map(runtime_of));
-        for (id, runtime) in lanes {
+        let runtime_of = |list: &WaitList<L>| (list.id, list.runtime.clone());
+        let lists = Vec::from_iter(self.line.lock().lists.iter().map(runtime_of));
+        for (id, runtime) in lists {
             let is_stalled = id.runtime != own && self.stalls.has_stalled(&runtime);
-            if let Some(lane) = self.line.lock().lane(id) {
-                lane.is_stalled = is_stalled;
+            if let Some(list) = self.line.lock().list(id) {
+                list.is_stalled = is_stalled;
             }
         }
         self.start_ready(self.line.lock());
@@ -65,8 +65,8 @@ impl<L: Queued> LoadQueue<L> {
     /// The time left and the place of the runtime's first load. With none, its timekeeper is done.
     fn first_or_resign(&self, runtime: runtime::Id) -> Option<(Duration, u64)> {
         let mut line = self.line.lock();
-        let lanes = line.lanes.iter().filter(|lane| lane.id.runtime == runtime);
-        let oldest = lanes.flat_map(Lane::oldest);
+        let lists = line.lists.iter().filter(|list| list.id.runtime == runtime);
+        let oldest = lists.flat_map(WaitList::oldest);
         let first = oldest.map(|(rank, load)| (load.time_left(), rank.place())).min();
         if first.is_none() {
             line.has_timekeeper.remove(&runtime);
@@ -78,8 +78,8 @@ impl<L: Queued> LoadQueue<L> {
         let mut loads = Vec::new();
         let mut line = self.line.lock();
         line.has_timekeeper.remove(&runtime);
-        for lane in line.lanes.iter_mut().filter(|lane| lane.id.runtime == runtime) {
-            loads.extend(std::iter::from_fn(|| lane.pop()));
+        for list in line.lists.iter_mut().filter(|list| list.id.runtime == runtime) {
+            loads.extend(std::iter::from_fn(|| list.pop()));
         }
         loads
     }

@@ -15,7 +15,7 @@ pub(crate) enum Nesting {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct LaneId {
+pub(super) struct WaitListId {
     /// Loads merge only on one runtime, since another may be idle or may end.
     pub(super) runtime: runtime::Id,
     /// The keys that fill a batch, or `None` if its loads go one by one.
@@ -39,8 +39,8 @@ impl Rank {
     }
 }
 
-pub(super) struct Lane<Load> {
-    pub(super) id: LaneId,
+pub(super) struct WaitList<Load> {
+    pub(super) id: WaitListId,
     pub(super) runtime: Handle,
     /// Its batches that hold a turn.
     pub(super) running: usize,
@@ -56,8 +56,8 @@ pub(super) struct Lane<Load> {
     window: Option<DropGuard>,
 }
 
-impl<Load> Lane<Load> {
-    pub(super) fn new(id: LaneId, runtime: Handle) -> Self {
+impl<Load> WaitList<Load> {
+    pub(super) fn new(id: WaitListId, runtime: Handle) -> Self {
         Self {
             id,
             runtime,
