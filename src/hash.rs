@@ -1,4 +1,5 @@
-//! How a key is asked for, and the 32-bit hash by which timers, seats and watches refer to it.
+//! How a key is asked for, and the 32-bit hash by which timers, reservations and watches refer to
+//! it.
 
 use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};

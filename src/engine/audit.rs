@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::Engine;
 use crate::clock::{MILLISECOND, NEVER};
-use crate::eviction::Seat;
+use crate::eviction::Reservation;
 use crate::expiry::Flag;
 use crate::{Key, Value};
 
 impl<K: Key, V: Value> Engine<K, V> {
     /// Gives the number of claims and of `compute` calls that may still make their change.
     pub(crate) fn audit(&self) -> usize {
-        let (mut len, mut claims, mut hidden_weight, mut seated) = (0, 0, 0, Vec::new());
+        let (mut len, mut claims, mut hidden_weight, mut reserved) = (0, 0, 0, Vec::new());
         let mut pinned = Vec::new();
         for (number, shard) in self.shards.iter().enumerate() {
             let (entries, side) = (self.copy_shard(number, |_| {}), shard.lock_side());
@@ -33,15 +33,15 @@ impl<K: Key, V: Value> Engine<K, V> {
                 assert_eq!((slot.hash, self.shard_of(slot.hash)), (self.hash(&key), number));
                 let has_state = side.states.iter().any(|state| state.key == key);
                 assert_eq!(slot.meta.has(Flag::KeyState), has_state);
-                let is_full = || self.budget.get().unwrap().has_full_uses(slot.seat);
+                let is_full = || self.budget.get().unwrap().has_full_uses(slot.reservation);
                 assert!(!slot.meta.has(Flag::UsesFull) || is_full(), "its hits go uncounted");
                 len += 1;
                 timed.push((slot.hash, slot.meta.deadline()));
                 let share = self.share(&key, &slot.value);
-                assert_eq!(slot.seat.is_pinned(), share.is_pinned);
+                assert_eq!(slot.reservation.is_pinned(), share.is_pinned);
                 match share.is_pinned {
-                    true => pinned.push((slot.seat, share.weight)),
-                    false => seated.push((slot.seat, slot.hash, share.weight)),
+                    true => pinned.push((slot.reservation, share.weight)),
+                    false => reserved.push((slot.reservation, slot.hash, share.weight)),
                 }
             }
             let (due, unfiled_from) = (shard.due.load(SeqCst), shard.unfiled_from.load(SeqCst));
@@ -52,10 +52,11 @@ impl<K: Key, V: Value> Engine<K, V> {
                 let is_running = state.flight.is_some() || state.is_computing;
                 assert!(is_running || state.deadline() != NEVER, "an empty state");
                 claims += usize::from(state.flight.is_some()) + usize::from(state.is_computing);
-                let weight = self.budget.get().map_or(0, |budget| budget.weight_of(state.seat));
+                let weight =
+                    self.budget.get().map_or(0, |budget| budget.weight_of(state.reservation));
                 hidden_weight += weight;
                 timed.push((state.hash, state.deadline()));
-                seated.push((state.seat, state.hash, weight));
+                reserved.push((state.reservation, state.hash, weight));
             }
             // Removals tidy a shard only once it is sparse.
             let room = timed.len().max(self.read_shard(number).capacity());
@@ -71,14 +72,17 @@ impl<K: Key, V: Value> Engine<K, V> {
 
         let mut in_policy = Vec::new();
         if let Some(budget) = self.budget.get() {
-            assert!(seated.iter().all(|(seat, _, weight)| (*seat == Seat::NONE) == (*weight == 0)));
+            assert!(
+                reserved.iter().all(|(reservation, _, weight)| (*reservation == Reservation::NONE)
+                    == (*weight == 0))
+            );
             in_policy = budget.audit();
             assert_eq!(BTreeSet::from_iter(pinned), BTreeSet::from_iter(budget.audit_pins()));
         }
-        seated.retain(|(seat, ..)| *seat != Seat::NONE);
-        seated.sort();
+        reserved.retain(|(reservation, ..)| *reservation != Reservation::NONE);
+        reserved.sort();
         in_policy.sort();
-        assert_eq!(seated, in_policy);
+        assert_eq!(reserved, in_policy);
         claims
     }
 }

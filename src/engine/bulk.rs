@@ -145,17 +145,17 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.budget.get_or_init(|| Box::new(Budget::of_entries(max))).set_max(max);
         // Due entries go before live ones.
         let reaping = self.shard_numbers().map(|shard| self.write_in_bulk(shard).reap(usize::MAX));
-        let unseated = self.shard_numbers().filter(|_| self.has_unseated.load(SeqCst));
-        let seating = unseated.map(|shard| {
+        let unreserved = self.shard_numbers().filter(|_| self.lacks_reservations.load(SeqCst));
+        let reserving = unreserved.map(|shard| {
             let mut writer = self.write_in_bulk(shard);
             writer.edit_all_states(KeyState::forget);
             writer.drain(|writer, key, slot| writer.install(key, slot, Share::of(1), 0))
         });
         let shedding =
             from_fn(|| Some(self.shed(ENTRIES_PER_YIELD)).filter(|evicted| *evicted > 0));
-        let mut steps = scopeguard::guard(reaping.chain(seating).chain(shedding), |rest| {
+        let mut steps = scopeguard::guard(reaping.chain(reserving).chain(shedding), |rest| {
             rest.for_each(drop);
-            self.has_unseated.store(false, SeqCst);
+            self.lacks_reservations.store(false, SeqCst);
             self.resizes_running.fetch_sub(1, SeqCst);
             self.shed(usize::MAX);
         });

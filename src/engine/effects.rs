@@ -8,7 +8,7 @@ use super::{Engine, Slot};
 use crate::clock::Tick;
 use crate::contain::contain;
 use crate::events::Burst;
-use crate::eviction::{Seat, Share, Verdicts};
+use crate::eviction::{Decisions, Reservation, Share};
 use crate::hash::KeyHash;
 use crate::pace::charge_next_call;
 use crate::{Error, Event, Key, Value};
@@ -25,10 +25,10 @@ pub(super) struct Effects<'a, K: Key, V: Value> {
     has_events: bool,
     pub(super) burst: Burst,
     pub(super) has_excess_tags: bool,
-    has_taken_a_seat: bool,
+    has_reserved: bool,
     /// The weight of an entry that had no room even with all others evicted, or 0.
     refused_weight: u64,
-    verdicts: Verdicts,
+    decisions: Decisions,
     garbage: Vec<Garbage<K, V>>,
 }
 
@@ -52,9 +52,9 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
             has_events: false,
             burst: Burst::NONE,
             has_excess_tags: false,
-            has_taken_a_seat: false,
+            has_reserved: false,
             refused_weight: 0,
-            verdicts: Verdicts::new(),
+            decisions: Decisions::new(),
             garbage: Vec::new(),
         }
     }
@@ -77,22 +77,27 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
         }
     }
 
-    /// Makes `seat` one with this share, and says whether that fits in the budget. The victims
-    /// leave after the lock.
+    /// Makes `reservation` one with this share, and says whether that fits in the budget. The
+    /// victims leave after the lock.
     #[inline]
-    pub(super) fn reseat(&mut self, seat: &mut Seat, hash: KeyHash, share: Share) -> bool {
+    pub(super) fn reserve(
+        &mut self,
+        reservation: &mut Reservation,
+        hash: KeyHash,
+        share: Share,
+    ) -> bool {
         let Some(budget) = self.engine.budget.get() else { return true };
-        if budget.serves(*seat, share) {
-            budget.touch(*seat);
+        if budget.serves(*reservation, share) {
+            budget.touch(*reservation);
             return true;
         }
-        let is_proven = budget.release(*seat);
+        let is_proven = budget.release(*reservation);
         let admitted = match share.is_pinned {
             true => budget.pin(share.weight),
-            false => budget.admit(hash, share.weight, is_proven, &mut self.verdicts),
+            false => budget.admit(hash, share.weight, is_proven, &mut self.decisions),
         };
-        *seat = admitted.unwrap_or(Seat::NONE);
-        self.has_taken_a_seat = true;
+        *reservation = admitted.unwrap_or(Reservation::NONE);
+        self.has_reserved = true;
         if admitted.is_none() {
             self.refused_weight = share.weight;
         }
@@ -100,15 +105,15 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
     }
 
     #[inline]
-    pub(super) fn unseat(&self, seat: &mut Seat) {
-        let seat = std::mem::replace(seat, Seat::NONE);
-        self.engine.budget.get().map(|budget| budget.release(seat));
+    pub(super) fn release(&self, reservation: &mut Reservation) {
+        let reservation = std::mem::replace(reservation, Reservation::NONE);
+        self.engine.budget.get().map(|budget| budget.release(reservation));
     }
 
     #[inline]
     fn has_many_victims(&self) -> bool {
-        self.verdicts.len() > FEW_VICTIMS
-            && self.verdicts.iter().filter(|verdict| verdict.is_victim).count() > FEW_VICTIMS
+        self.decisions.len() > FEW_VICTIMS
+            && self.decisions.iter().filter(|decision| decision.is_victim).count() > FEW_VICTIMS
     }
 
     #[inline(never)]
@@ -123,14 +128,14 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
             charge_next_call();
         }
         let burst = if self.has_many_victims() { engine.burst() } else { self.burst };
-        for verdict in &self.verdicts {
-            let shard = engine.shard_of(verdict.hash);
+        for decision in &self.decisions {
+            let shard = engine.shard_of(decision.hash);
             let mut writer = engine.writer(shard, engine.lock(shard, Some(self.began)));
             writer.effects.burst = burst;
-            writer.carry_out(*verdict);
+            writer.carry_out(*decision);
         }
         // A pinned entry leaves an excess. So does a resize, if writers held all its victims.
-        if self.has_taken_a_seat && engine.resizes_running.load(SeqCst) == 0 {
+        if self.has_reserved && engine.resizes_running.load(SeqCst) == 0 {
             engine.shed(usize::MAX);
         }
         if self.refused_weight != 0 && engine.budget.get().is_some_and(|budget| !budget.is_zero()) {
@@ -150,7 +155,7 @@ impl<K: Key, V: Value> Drop for Effects<'_, K, V> {
     #[inline]
     fn drop(&mut self) {
         let has_news = self.wakes_expirer | self.has_events | self.has_excess_tags;
-        if has_news | self.has_taken_a_seat | !self.garbage.is_empty() {
+        if has_news | self.has_reserved | !self.garbage.is_empty() {
             self.run();
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::flight::Flight;
 use super::slot::Slot;
 use crate::clock::{NEVER, Tick};
-use crate::eviction::Seat;
+use crate::eviction::Reservation;
 use crate::hash::KeyHash;
 use crate::{Error, Expiry};
 
@@ -40,7 +40,7 @@ pub(crate) struct KeyState<K, V> {
     /// a pause, and is revoked if that runs out.
     pub(crate) paused_until: Tick,
     /// The stale entry's share of the budget, or else the absence's.
-    pub(super) seat: Seat,
+    pub(super) reservation: Reservation,
 }
 
 impl<K, V> KeyState<K, V> {
@@ -57,7 +57,7 @@ impl<K, V> KeyState<K, V> {
             absence: None,
             absence_until: 0,
             paused_until: 0,
-            seat: Seat::NONE,
+            reservation: Reservation::NONE,
         }
     }
 

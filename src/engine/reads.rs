@@ -88,7 +88,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     #[inline(always)]
     fn report_use(&self, slot: &Slot<V>) {
         if !slot.meta.has(Flag::UsesFull)
-            && self.budget.get().is_some_and(|budget| budget.touch(slot.seat))
+            && self.budget.get().is_some_and(|budget| budget.touch(slot.reservation))
         {
             slot.meta.raise(Flag::UsesFull);
         }

@@ -1,6 +1,6 @@
 //! An entry, as a shard holds it beside its key.
 
-use crate::eviction::Seat;
+use crate::eviction::Reservation;
 use crate::expiry::Metadata;
 use crate::hash::KeyHash;
 
@@ -9,12 +9,12 @@ pub(crate) struct Slot<V> {
     pub(crate) value: V,
     pub(crate) meta: Metadata,
     pub(super) hash: KeyHash,
-    pub(super) seat: Seat,
+    pub(super) reservation: Reservation,
 }
 
 impl<V: Clone> Slot<V> {
     pub(crate) fn new(hash: KeyHash, value: V, meta: Metadata) -> Self {
-        Self { value, meta, hash, seat: Seat::NONE }
+        Self { value, meta, hash, reservation: Reservation::NONE }
     }
 
     pub(crate) fn value(&self) -> V {

@@ -63,8 +63,9 @@ pub(crate) struct Engine<K, V> {
     pub(crate) tagging: Option<Tagging<K, V>>,
     /// The part of the budget that key states take, which `weight` must not show.
     pub(super) hidden_weight: AtomicU64,
-    /// The table was built with no budget, and no `resize` has yet given all its entries seats.
-    pub(super) has_unseated: AtomicBool,
+    /// The table was built with no budget, and no `resize` has yet given all its entries
+    /// reservations.
+    pub(super) lacks_reservations: AtomicBool,
     pub(super) resizes_running: AtomicUsize,
     pub(super) sweeps: Sweeps,
     is_shared: bool,
@@ -112,7 +113,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             share_of,
             tagging: settings.tags_by.map(|tags_of| Tagging { tags_of, log: Arc::default() }),
             hidden_weight: AtomicU64::new(0),
-            has_unseated: AtomicBool::new(max.is_none()),
+            lacks_reservations: AtomicBool::new(max.is_none()),
             resizes_running: AtomicUsize::new(0),
             sweeps: Sweeps::default(),
             is_shared: settings.is_shared,

@@ -20,8 +20,8 @@ impl<K: Key, V: Value> Engine<K, V> {
         let Some((_, old)) = entries.get_mut(hash.wide(), is_key(hash, &key)) else {
             return self.put(key, value, hash, limits, share, (entries, now));
         };
-        // Most overwrites need only a swap: the old entry is surely live, its timer and seat serve
-        // the new one, it has no tags, and nobody listens. Timers go by the millisecond.
+        // Most overwrites need only a swap: the old entry is surely live, its timer and reservation
+        // serve the new one, it has no tags, and nobody listens. Timers go by the millisecond.
         let (old, mut meta) = (old.get_mut(), Metadata::new(now, limits));
         let (filed, deadline) = (old.meta.deadline_at(now), meta.deadline());
         if filed >= now + MILLISECOND
@@ -29,7 +29,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             && !old.meta.has(Flag::KeyState)
             && self.tagging.is_none()
             && !self.events.wants(&self.shards[shard].outbox, hash)
-            && self.inherit_seat(old, &mut meta, share)
+            && self.inherit_reservation(old, &mut meta, share)
         {
             old.meta = meta;
             let old = std::mem::replace(&mut old.value, value);
@@ -40,12 +40,21 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.put(key, value, hash, limits, share, (entries, self.clock.now()))
     }
 
-    /// Whether the `old` entry's seat serves one with this share. If so, the write counts as a use.
+    /// Whether the `old` entry's reservation serves one with this share. If so, the write counts as
+    /// a use.
     #[inline(always)]
-    pub(super) fn inherit_seat(&self, old: &Slot<V>, new: &mut Metadata, share: Share) -> bool {
+    pub(super) fn inherit_reservation(
+        &self,
+        old: &Slot<V>,
+        new: &mut Metadata,
+        share: Share,
+    ) -> bool {
         let Some(budget) = self.budget.get() else { return true };
-        let serves = budget.serves(old.seat, share);
-        new.set(Flag::UsesFull, serves && (old.meta.has(Flag::UsesFull) || budget.touch(old.seat)));
+        let serves = budget.serves(old.reservation, share);
+        new.set(
+            Flag::UsesFull,
+            serves && (old.meta.has(Flag::UsesFull) || budget.touch(old.reservation)),
+        );
         serves
     }
 

@@ -12,7 +12,7 @@ use crate::clock::{NEVER, Tick};
 use crate::engine::effects::{Effects, Garbage};
 use crate::engine::shard::{Pair, is_key, rehash};
 use crate::engine::{KeyState, Slot};
-use crate::eviction::{Share, Verdict};
+use crate::eviction::{Decision, Share};
 use crate::expiry::{Flag, Metadata};
 use crate::hash::{KeyHash, Query};
 use crate::stats::Counter;
@@ -95,11 +95,11 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
                 let (old, entry) = (slot.value.clone(), ScopeGuard::into_inner(entry));
                 effects.announce(hash, Event::Replaced { key, entry, old });
             }
-            let has_seat = effects.engine.inherit_seat(slot, &mut new.meta, share);
-            new.seat = slot.seat;
+            let has_reservation = effects.engine.inherit_reservation(slot, &mut new.meta, share);
+            new.reservation = slot.reservation;
             swap(slot, new);
             fits && slot.meta.is_live(now)
-                && (has_seat || effects.reseat(&mut slot.seat, hash, share))
+                && (has_reservation || effects.reserve(&mut slot.reservation, hash, share))
         });
         match label {
             Some(label) if stays || !fits => {
@@ -156,7 +156,9 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         share: Share,
         filed: Tick,
     ) {
-        if slot.meta.is_live(self.now) && self.effects.reseat(&mut slot.seat, slot.hash, share) {
+        if slot.meta.is_live(self.now)
+            && self.effects.reserve(&mut slot.reservation, slot.hash, share)
+        {
             self.insert(key, slot, filed);
         } else {
             self.discard(key, slot, Counter::Evicted);
@@ -191,8 +193,13 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 
     /// Does what the policy decided about an entry or a key state, unless that has left already.
     #[inline(always)]
-    pub(in crate::engine) fn carry_out(&mut self, Verdict { hash, seat, is_victim }: Verdict) {
-        let is_meant = |(_, slot): &Pair<K, V>| slot.get().seat == seat && slot.get().hash == hash;
+    pub(in crate::engine) fn carry_out(
+        &mut self,
+        Decision { hash, reservation, is_victim }: Decision,
+    ) {
+        let is_meant = |(_, slot): &Pair<K, V>| {
+            slot.get().reservation == reservation && slot.get().hash == hash
+        };
         if !is_victim {
             // The write lock has waited for any reader that saw the count while it was full.
             if let Some((_, slot)) = self.entries.get_mut(hash.wide(), is_meant) {
@@ -202,7 +209,13 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         }
         match self.take(hash, is_meant) {
             Some((key, slot)) => self.discard(key, slot, Counter::Evicted),
-            None => _ = self.edit_states(hash, |state| state.seat == seat, KeyState::forget),
+            None => {
+                _ = self.edit_states(
+                    hash,
+                    |state| state.reservation == reservation,
+                    KeyState::forget,
+                )
+            }
         }
     }
 
@@ -244,7 +257,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     fn depart(&mut self, key: K, mut slot: Slot<V>, cause: Counter, is_heard: bool) -> Option<V> {
         let engine = self.effects.engine;
         engine.counters.add(cause, 1);
-        self.effects.unseat(&mut slot.seat);
+        self.effects.release(&mut slot.reservation);
         if slot.meta.has(Flag::KeyState) {
             self.end_pause(slot.hash);
         }

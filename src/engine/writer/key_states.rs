@@ -15,14 +15,14 @@ use crate::engine::effects::Garbage;
 use crate::engine::key_state::Retiming;
 use crate::engine::shard::is_key;
 use crate::engine::{Flight, KeyState, Slot};
-use crate::eviction::{Seat, Share};
+use crate::eviction::{Reservation, Share};
 use crate::expiry::Flag;
 use crate::hash::{ByteCount, KeyHash, Query};
 use crate::{Error, Key, Value};
 
 /// A weighted budget has room for this many absences, in case its unit is not the byte.
 const LEAST_ABSENCES: u64 = 1_024;
-/// What a key state's timer and seat take.
+/// What a key state's timer and reservation take.
 const BOOKKEEPING_BYTES: usize = 48;
 
 type Edit<K, V> = fn(&mut KeyState<K, V>);
@@ -33,7 +33,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         self.reap_states(hash);
         let budget = self.effects.engine.budget.get();
         let state = self.states()?.find(hash.wide(), |state| state.key == *key)?;
-        budget.inspect(|budget| _ = budget.touch(state.seat));
+        budget.inspect(|budget| _ = budget.touch(state.reservation));
         Some(state)
     }
 
@@ -74,7 +74,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 
     pub(in crate::engine) fn edit_all_states(&mut self, edit: Edit<K, V>) {
         for mut state in self.states().map(take).unwrap_or_default() {
-            self.hide(state.seat, u64::wrapping_neg);
+            self.hide(state.reservation, u64::wrapping_neg);
             edit(&mut state);
             self.put_state(state);
         }
@@ -156,7 +156,8 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         let share = Share::of(self.weigh_absence(key, absence.as_ref().err()));
         self.edit_state(hash, key, |writer, state| {
             // Beside a stale value it weighs nothing, so as not to evict what it protects.
-            let fits = state.stale.is_some() || writer.effects.reseat(&mut state.seat, hash, share);
+            let fits = state.stale.is_some()
+                || writer.effects.reserve(&mut state.reservation, hash, share);
             let is_miss = absence.is_ok();
             if is_miss != state.remembers_a_miss() {
                 writer.index_miss(hash, is_miss);
@@ -178,7 +179,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         budget.map_or(1, |budget| bytes.finish().min(budget.max() / LEAST_ABSENCES).max(1))
     }
 
-    /// Hands an expired entry's seat to a stale copy of it.
+    /// Hands an expired entry's reservation to a stale copy of it.
     #[cold]
     pub(super) fn keep_stale(&mut self, key: &K, slot: &mut Slot<V>) {
         let (engine, hash) = (self.effects.engine, slot.hash);
@@ -187,11 +188,13 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         contain(&engine.name, || {
             stale = Some(Box::new((key.clone(), Slot::new(hash, slot.value(), slot.meta.stale()))));
             self.edit_state(hash, key, |_, state| {
-                let seat = std::mem::replace(&mut slot.seat, Seat::NONE);
-                let seat =
-                    engine.budget.get().map_or(Some(seat), |budget| budget.demote(seat, hash));
-                (state.seat, state.stale_until) =
-                    seat.map_or((Seat::NONE, 0), |seat| (seat, until));
+                let reservation = std::mem::replace(&mut slot.reservation, Reservation::NONE);
+                let reservation = engine
+                    .budget
+                    .get()
+                    .map_or(Some(reservation), |budget| budget.demote(reservation, hash));
+                (state.reservation, state.stale_until) =
+                    reservation.map_or((Reservation::NONE, 0), |reservation| (reservation, until));
                 state.stale = stale.take();
             });
         });
@@ -206,7 +209,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     ) -> Option<KeyState<K, V>> {
         let is_wanted = |state: &KeyState<K, V>| state.hash == hash && wanted(state);
         let (state, _) = self.states()?.find_entry(hash.wide(), is_wanted).ok()?.remove();
-        self.hide(state.seat, u64::wrapping_neg);
+        self.hide(state.reservation, u64::wrapping_neg);
         Some(state)
     }
 
@@ -235,9 +238,9 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         self.effects.drop_later(ended.and_then(Result::err).map(Garbage::Error));
         let has_answers = state.stale.is_some() || state.absence.is_some();
         if !has_answers {
-            self.effects.unseat(&mut state.seat);
+            self.effects.release(&mut state.reservation);
         }
-        self.hide(state.seat, |weight| weight);
+        self.hide(state.reservation, |weight| weight);
         let (hash, deadline) = (state.hash, state.deadline());
         let is_needed =
             has_answers || state.flight.is_some() || state.is_computing || state.paused_until != 0;
@@ -257,11 +260,11 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         }
     }
 
-    /// Adds a seat's weight to `hidden_weight`, or with `wrapping_neg` takes it away.
-    fn hide(&self, seat: Seat, sign: fn(u64) -> u64) {
+    /// Adds a reservation's weight to `hidden_weight`, or with `wrapping_neg` takes it away.
+    fn hide(&self, reservation: Reservation, sign: fn(u64) -> u64) {
         let engine = self.effects.engine;
-        if let Some(budget) = engine.budget.get().filter(|_| seat != Seat::NONE) {
-            engine.hidden_weight.fetch_add(sign(budget.weight_of(seat)), Relaxed);
+        if let Some(budget) = engine.budget.get().filter(|_| reservation != Reservation::NONE) {
+            engine.hidden_weight.fetch_add(sign(budget.weight_of(reservation)), Relaxed);
         }
     }
 }

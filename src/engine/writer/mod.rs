@@ -172,11 +172,11 @@ impl<K: Key, V: Value> Engine<K, V> {
         let mut burst = None;
         let mut evicted = 0;
         while evicted < limit
-            && let Some(verdicts) = self.budget.get().and_then(|budget| budget.shed(evicted))
+            && let Some(decisions) = self.budget.get().and_then(|budget| budget.shed(evicted))
         {
             let burst = *burst.get_or_insert_with(|| self.burst());
-            for verdict in verdicts {
-                self.write(verdict.hash).in_burst(burst).carry_out(verdict);
+            for decision in decisions {
+                self.write(decision.hash).in_burst(burst).carry_out(decision);
             }
             evicted += 1;
         }

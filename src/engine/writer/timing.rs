@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::Writer;
 use crate::clock::{NEVER, SECOND, Tick};
 use crate::engine::shard::{Pair, Side, first_deadline, rehash};
-use crate::eviction::Seat;
+use crate::eviction::Reservation;
 use crate::expiry::Timers;
 use crate::hash::KeyHash;
 use crate::pace::charge_next_call;
@@ -40,7 +40,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     /// Follows up to `limit` due timers, and says how many there were, or `limit` while a
     /// compaction needs more turns.
     pub(in crate::engine) fn reap(&mut self, limit: usize) -> usize {
-        let (now, mut handled, mut seats) = (self.now, 0, Vec::new());
+        let (now, mut handled, mut reservations) = (self.now, 0, Vec::new());
         let side = self.side.get_or_insert_with(|| self.effects.shard.lock_side());
         // This tight loop's cache misses overlap, and the removals' would not.
         for hash in side.timers.queued_until(now).take(limit) {
@@ -53,32 +53,32 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             && let Some(hash) = self.side().timers.pop_due(now)
         {
             handled += 1;
-            self.reap_hash(hash, Some(&mut seats));
+            self.reap_hash(hash, Some(&mut reservations));
             let Some(Side { timers, states, .. }) = self.side.as_deref_mut() else { break };
             match first_deadline(&self.entries, states, hash) {
                 NEVER => {}
                 deadline => timers.file(hash, deadline, now),
             }
         }
-        self.effects.engine.budget.get().inspect(|budget| budget.release_all(&mut seats));
+        self.effects.engine.budget.get().inspect(|budget| budget.release_all(&mut reservations));
         if self.side().timers.is_compacting() { limit } else { handled }
     }
 
-    /// Removes all that is due under `hash`. Given `seats`, it leaves their release to the caller,
-    /// since workers that release one at a time contend for the budget.
+    /// Removes all that is due under `hash`. Given `reservations`, it leaves their release to the
+    /// caller, since workers that release one at a time contend for the budget.
     #[inline]
     pub(in crate::engine) fn reap_hash(
         &mut self,
         hash: KeyHash,
-        mut seats: Option<&mut Vec<Seat>>,
+        mut reservations: Option<&mut Vec<Reservation>>,
     ) {
         let now = self.now;
         let is_due =
             |(_, slot): &Pair<K, V>| slot.get().hash == hash && !slot.get().meta.is_live(now);
         while let Some((key, mut slot)) = self.take(hash, is_due) {
             let keeps_stale = self.effects.engine.loading.stale_if_error != 0;
-            if let Some(seats) = seats.as_mut().filter(|_| !keeps_stale) {
-                seats.push(std::mem::replace(&mut slot.seat, Seat::NONE));
+            if let Some(reservations) = reservations.as_mut().filter(|_| !keeps_stale) {
+                reservations.push(std::mem::replace(&mut slot.reservation, Reservation::NONE));
             }
             self.expire(key, slot);
         }

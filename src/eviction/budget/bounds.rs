@@ -2,13 +2,13 @@
 
 use foldhash::HashMap;
 
-use super::seat::{MAX_PINS, Seat};
+use super::reservation::{MAX_PINS, Reservation};
 
 /// The policy never sees a pinned entry. It is only left with less room.
 pub(super) struct Bounds {
     pub(super) max_weight: u64,
     pub(super) max_entries: u64,
-    pins: HashMap<Seat, u64>,
+    pins: HashMap<Reservation, u64>,
     pinned_weight: u128,
     next_pin: u32,
 }
@@ -31,18 +31,19 @@ impl Bounds {
     }
 
     /// `None` if no number is left.
-    pub(super) fn pin(&mut self, weight: u64) -> Option<Seat> {
+    pub(super) fn pin(&mut self, weight: u64) -> Option<Reservation> {
         let mut numbers = (self.next_pin..MAX_PINS).chain(0..self.next_pin);
-        let number = numbers.find(|number| !self.pins.contains_key(&Seat::pinned(*number)))?;
+        let number =
+            numbers.find(|number| !self.pins.contains_key(&Reservation::pinned(*number)))?;
         self.next_pin = number + 1;
-        self.pins.insert(Seat::pinned(number), weight);
+        self.pins.insert(Reservation::pinned(number), weight);
         self.pinned_weight += u128::from(weight);
-        Some(Seat::pinned(number))
+        Some(Reservation::pinned(number))
     }
 
     /// Gives the entry's weight.
-    pub(super) fn unpin(&mut self, seat: Seat) -> u64 {
-        let weight = self.pins.remove(&seat).unwrap_or(0);
+    pub(super) fn unpin(&mut self, reservation: Reservation) -> u64 {
+        let weight = self.pins.remove(&reservation).unwrap_or(0);
         self.pinned_weight -= u128::from(weight);
         if self.pins.len() * 8 < self.pins.capacity() {
             self.pins.shrink_to_fit();
@@ -51,8 +52,8 @@ impl Bounds {
     }
 
     #[cfg(test)]
-    pub(super) fn audit(&self) -> Vec<(Seat, u64)> {
+    pub(super) fn audit(&self) -> Vec<(Reservation, u64)> {
         assert_eq!(self.pinned_weight, self.pins.values().copied().map(u128::from).sum());
-        self.pins.iter().map(|(seat, weight)| (*seat, *weight)).collect()
+        self.pins.iter().map(|(reservation, weight)| (*reservation, *weight)).collect()
     }
 }

@@ -6,9 +6,9 @@ const LANE: u64 = MIN_LANE_ENTRIES;
 
 fn admit_all(budget: &Budget, keys: Range<u64>) {
     for key in keys {
-        let mut verdicts = Verdicts::new();
-        budget.admit(KeyHash::fold(key), 1, false, &mut verdicts).unwrap();
-        release_victims(budget, verdicts);
+        let mut decisions = Decisions::new();
+        budget.admit(KeyHash::fold(key), 1, false, &mut decisions).unwrap();
+        release_victims(budget, decisions);
     }
 }
 
@@ -17,9 +17,9 @@ fn resize(budget: &Budget, max: u64) {
     release_victims(budget, (0..).map_while(|turn| budget.shed(turn)).flatten());
 }
 
-fn release_victims(budget: &Budget, verdicts: impl IntoIterator<Item = Verdict>) {
-    let victims = verdicts.into_iter().filter(|verdict| verdict.is_victim);
-    victims.for_each(|victim| _ = budget.release(victim.seat));
+fn release_victims(budget: &Budget, decisions: impl IntoIterator<Item = Decision>) {
+    let victims = decisions.into_iter().filter(|decision| decision.is_victim);
+    victims.for_each(|victim| _ = budget.release(victim.reservation));
 }
 
 fn full(lanes: u64, weighted: bool) -> Budget {
@@ -30,7 +30,7 @@ fn full(lanes: u64, weighted: bool) -> Budget {
 
 fn lane_sizes(budget: &Budget) -> [u64; 4] {
     let mut sizes = [0; 4];
-    budget.audit().iter().for_each(|(seat, ..)| sizes[seat.parts().unwrap().0] += 1);
+    budget.audit().iter().for_each(|(reservation, ..)| sizes[reservation.parts().unwrap().0] += 1);
     sizes
 }
 
@@ -70,16 +70,16 @@ fn a_weighted_budget_opens_lanes_as_its_entries_grow_in_number() {
 fn a_write_during_a_resize_frees_its_own_weight_and_leaves_the_rest() {
     let budget = full(1, true);
     budget.set_max(10);
-    let mut verdicts = Verdicts::new();
-    budget.admit(KeyHash::fold(LANE), 3, false, &mut verdicts).unwrap();
-    assert_eq!((verdicts.len(), budget.total()), (3, LANE));
+    let mut decisions = Decisions::new();
+    budget.admit(KeyHash::fold(LANE), 3, false, &mut decisions).unwrap();
+    assert_eq!((decisions.len(), budget.total()), (3, LANE));
 }
 
 #[test]
 fn a_weight_is_read_without_its_lanes_lock_unless_it_is_huge() {
     let (budget, huge) = (Budget::of_weight(u64::MAX, None), (1 << 32) + 7);
     let [usual, large] = [7, huge].map(|weight| {
-        budget.admit(KeyHash::fold(weight), weight, false, &mut Verdicts::new()).unwrap()
+        budget.admit(KeyHash::fold(weight), weight, false, &mut Decisions::new()).unwrap()
     });
     let usual = budget.demote(usual, KeyHash::fold(7)).unwrap();
     assert_eq!(budget.weight_of(large), huge);

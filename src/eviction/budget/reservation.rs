@@ -4,7 +4,7 @@ use crate::eviction::queues::INDEX_BITS;
 
 const PINNED: u32 = 1 << 31;
 pub(super) const MAX_LANES: usize = (PINNED >> INDEX_BITS) as usize;
-/// The top number is kept for `Seat::NONE`.
+/// The top number is kept for `Reservation::NONE`.
 pub(super) const MAX_PINS: u32 = PINNED - 1;
 
 /// What an entry asks of the budget.
@@ -23,9 +23,9 @@ impl Share {
 
 /// An entry's lane and its index there, or its number among the pinned entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Seat(u32);
+pub(crate) struct Reservation(u32);
 
-impl Seat {
+impl Reservation {
     /// The table has no budget, or the entry has no share of it.
     pub(crate) const NONE: Self = Self(u32::MAX);
 
