@@ -17,8 +17,9 @@ static TOTAL_MICROS: AtomicU64 = AtomicU64::new(0);
 thread_local! {
     /// The coarse wall clock, when this thread last saw it change.
     static TICK: Cell<u64> = const { Cell::new(0) };
-    /// The coarse wall clock at this thread's last glance, and the uptime in milliseconds then.
-    static GLANCED: Cell<(u64, u64)> = const { Cell::new((0, 0)) };
+    /// The coarse wall clock at this thread's last coarse reading, and the uptime in milliseconds
+    /// then.
+    static LAST_COARSE: Cell<(u64, u64)> = const { Cell::new((0, 0)) };
 }
 
 /// The microseconds for which the machine has been suspended. It never falls.
@@ -40,15 +41,15 @@ pub(super) fn uptime() -> u64 {
 /// It is as old as one tick at most, and exact unless the kernel `has_fine_ticks`.
 #[inline(always)]
 pub(super) fn coarse_uptime_millis(has_fine_ticks: &bool) -> u64 {
-    let (tick, (glanced_at, millis)) = (kernel_tick(), GLANCED.get());
-    if tick == glanced_at { millis } else { glance_anew(tick, has_fine_ticks) }
+    let (tick, (read_at, millis)) = (kernel_tick(), LAST_COARSE.get());
+    if tick == read_at { millis } else { read_coarse_anew(tick, has_fine_ticks) }
 }
 
 #[cold]
-fn glance_anew(tick: u64, has_fine_ticks: &bool) -> u64 {
+fn read_coarse_anew(tick: u64, has_fine_ticks: &bool) -> u64 {
     let millis = uptime() / 1_000;
     if *has_fine_ticks {
-        GLANCED.set((tick, millis));
+        LAST_COARSE.set((tick, millis));
     }
     millis
 }
@@ -100,7 +101,7 @@ mod tests {
 
     fn suspend_for(span: Duration) {
         SIMULATED_MICROS.set(SIMULATED_MICROS.get() + span.as_micros() as u64);
-        GLANCED.take();
+        LAST_COARSE.take();
     }
 
     #[test]

@@ -10,7 +10,7 @@ use dashmap::RwLockReadGuard;
 
 use super::shard::{Entries, each_with_hash, is_key, rehash};
 use super::{Engine, Slot};
-use crate::clock::{Glance, NEVER, Tick};
+use crate::clock::{CoarseTime, NEVER, Tick};
 use crate::expiry::Flag;
 use crate::hash::{KeyHash, Query};
 use crate::stats::Counter;
@@ -55,16 +55,16 @@ impl<K: Key, V: Value> Engine<K, V> {
         let hash = self.hash(key);
         let entries = self.read_shard(self.shard_of(hash));
         if let Some((_, slot)) = entries.get(hash.wide(), is_key(hash, key)) {
-            let (slot, glance) = (slot.get(), self.clock.glance());
-            let now = match slot.meta.if_surely_live(glance) {
+            let (slot, coarse) = (slot.get(), self.clock.coarse_now());
+            let now = match slot.meta.if_surely_live(coarse) {
                 Some(access) => {
                     let serial = self.counters.add(Counter::Hits, 1);
                     if self.tracks_access {
-                        access.hit(glance, Some(serial));
+                        access.hit(coarse, Some(serial));
                     }
-                    Some(glance.tick)
+                    Some(coarse.tick)
                 }
-                None => self.hit_if_live(slot, glance),
+                None => self.hit_if_live(slot, coarse),
             };
             if let Some(now) = now {
                 self.report_use(slot);
@@ -79,9 +79,9 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     /// For idle limits and near deadlines. It gives the time of the hit.
     #[inline(never)]
-    fn hit_if_live(&self, slot: &Slot<V>, glance: Glance) -> Option<Tick> {
+    fn hit_if_live(&self, slot: &Slot<V>, coarse: CoarseTime) -> Option<Tick> {
         let count = || Some(self.counters.add(Counter::Hits, 1)).filter(|_| self.tracks_access);
-        slot.meta.hit_if_live(glance, &self.clock, count)
+        slot.meta.hit_if_live(coarse, &self.clock, count)
     }
 
     /// Tells the eviction policy of a hit, unless its count is full.

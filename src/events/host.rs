@@ -25,7 +25,7 @@ pub(crate) struct Host {
 
 impl Host {
     pub(super) fn now(&self) -> Tick {
-        self.clock.glance().tick
+        self.clock.coarse_now().tick
     }
 
     /// Runs `work`, which takes the locks of events, and then drops what it has discarded.

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::clock::{EPOCH, Glance, MILLISECOND, Tick};
+use crate::clock::{CoarseTime, EPOCH, MILLISECOND, Tick};
 
 const HIT_CODE: u64 = (1 << 16) - 1;
 /// Someone saw the idle limit pass, so a slower reader must not extend it.
@@ -45,10 +45,10 @@ pub(super) fn fresh(now: Tick) -> u64 {
 
 impl Access<'_> {
     #[inline]
-    fn time_in(self, word: u64) -> Glance {
+    fn time_in(self, word: u64) -> CoarseTime {
         match self.is_short {
-            true => Glance::at_millis((word >> TIME_SHIFT) % (1 << SHORT_TIME_BITS)),
-            false => Glance::at_millis((word >> TIME_SHIFT).wrapping_sub(EPOCH / MILLISECOND)),
+            true => CoarseTime::at_millis((word >> TIME_SHIFT) % (1 << SHORT_TIME_BITS)),
+            false => CoarseTime::at_millis((word >> TIME_SHIFT).wrapping_sub(EPOCH / MILLISECOND)),
         }
     }
 
@@ -81,7 +81,7 @@ impl Access<'_> {
     /// Records an access, which on a hot entry rarely writes. `serial` counts the reader's hits,
     /// and decides which of them a large count samples. Without it, only the time moves.
     #[inline(always)]
-    pub(crate) fn hit(self, now: Glance, serial: Option<u64>) {
+    pub(crate) fn hit(self, now: CoarseTime, serial: Option<u64>) {
         let word = self.word.load(Relaxed);
         let doublings = (word & HIT_CODE) >> EXACT_HIT_BITS;
         let counts = serial.is_some_and(|n| n.wrapping_mul(EVEN_SPREAD) <= u64::MAX >> doublings);

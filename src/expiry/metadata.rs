@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::access::{self, Access, Flag};
-use super::packing::{Mold, Packing, Times};
+use super::packing::{Packing, Template, Times};
 use super::wall_time::WallTime;
 use crate::Entry;
-use crate::clock::{self, Clock, Glance, MILLISECOND, NEVER, Tick};
+use crate::clock::{self, Clock, CoarseTime, MILLISECOND, NEVER, Tick};
 
 /// An `Expiry` with nothing left to choose, ready to apply under a lock.
 #[derive(Clone, Copy)]
@@ -16,16 +16,16 @@ pub(crate) struct Limits {
     not_after: Tick,
     idle: Tick,
     wall_time: Option<WallTime>,
-    mold: Option<Mold>,
+    template: Option<Template>,
 }
 
 impl Limits {
     pub(super) fn new(ttl: Tick, not_after: Tick, idle: Tick) -> Self {
-        Self { ttl, not_after, idle, wall_time: None, mold: None }
+        Self { ttl, not_after, idle, wall_time: None, template: None }
     }
 
     pub(super) fn and_wall_time(self, deadline: WallTime) -> Self {
-        Self { wall_time: Some(deadline), mold: None, ..self }
+        Self { wall_time: Some(deadline), template: None, ..self }
     }
 
     /// One fixed deadline, whenever the entry is written.
@@ -36,7 +36,7 @@ impl Limits {
     /// The same limits, with the TTL measured from `start` and not from the write.
     pub(crate) fn counted_from(self, start: Tick) -> Self {
         let not_after = self.not_after.min(clock::after(start, self.ttl));
-        Self { ttl: NEVER, not_after, mold: None, ..self }
+        Self { ttl: NEVER, not_after, template: None, ..self }
     }
 
     pub(crate) fn fixed_deadline(self) -> Tick {
@@ -49,8 +49,11 @@ impl Limits {
     }
 
     /// For limits that many entries will have.
-    pub(super) fn molded(self) -> Self {
-        Self { mold: Mold::new(self.ttl, self.idle).filter(|_| self.not_after == NEVER), ..self }
+    pub(super) fn with_template(self) -> Self {
+        Self {
+            template: Template::new(self.ttl, self.idle).filter(|_| self.not_after == NEVER),
+            ..self
+        }
     }
 
     /// The times of an entry written at `now`.
@@ -83,9 +86,9 @@ pub(crate) struct Metadata(Packing);
 impl Metadata {
     #[inline(always)]
     pub(crate) fn new(now: Tick, limits: Limits) -> Self {
-        let cast = limits.mold.and_then(|mold| mold.cast(now));
+        let from_template = limits.template.and_then(|template| template.pack_at(now));
         let pack = || Packing::new(limits.times(now), limits.wall_time, access::fresh(now));
-        Self(cast.unwrap_or_else(pack))
+        Self(from_template.unwrap_or_else(pack))
     }
 
     /// After `update`: the idle time restarts.
@@ -140,10 +143,11 @@ impl Metadata {
         self.0.times_at(now).is_live(self.0.access(), now)
     }
 
-    /// Where to record a hit, if one comparison with a glance at the clock shows it to be live.
+    /// Where to record a hit, if one comparison with a coarse reading of the clock shows it to be
+    /// live.
     #[inline(always)]
-    pub(crate) fn if_surely_live(&self, glance: Glance) -> Option<Access<'_>> {
-        self.0.if_surely_live(glance)
+    pub(crate) fn if_surely_live(&self, coarse: CoarseTime) -> Option<Access<'_>> {
+        self.0.if_surely_live(coarse)
     }
 
     /// Records an access if the entry is live, and gives its time. `count` gives the number of the
@@ -151,12 +155,12 @@ impl Metadata {
     #[inline(always)]
     pub(crate) fn hit_if_live(
         &self,
-        glance: Glance,
+        coarse: CoarseTime,
         clock: &Clock,
         count: impl FnOnce() -> Option<u64>,
     ) -> Option<Tick> {
-        let (times, access) = (self.0.times_at(glance.tick), self.0.access());
-        let now = clock.sharpen(glance, times.end(access));
+        let (times, access) = (self.0.times_at(coarse.tick), self.0.access());
+        let now = clock.sharpen(coarse, times.end(access));
         let serial = times.is_live(access, now.tick).then(count)?;
         if serial.is_some() || times.idle != NEVER {
             access.hit(now, serial);
@@ -213,7 +217,7 @@ mod tests {
     }
 
     fn hit(meta: &Metadata, now: Tick, serial: u64) {
-        meta.0.access().hit(Glance::at(now), Some(serial));
+        meta.0.access().hit(CoarseTime::at(now), Some(serial));
     }
 
     #[test]

@@ -30,7 +30,10 @@ impl<K, V> Rules<K, V> {
 
     pub(crate) fn prepared(self, clock: &Clock) -> Self {
         let is_constant = self.by.is_none() && self.jitter == 0.0;
-        Self { constant: is_constant.then(|| self.resolve(self.default, clock).molded()), ..self }
+        Self {
+            constant: is_constant.then(|| self.resolve(self.default, clock).with_template()),
+            ..self
+        }
     }
 
     /// Whether the table gives its entries any limit.

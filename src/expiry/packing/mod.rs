@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::access::{self, Access, SHORT_TIME_BITS, SPARE_SHIFT};
 use super::wall_time::WallTime;
-use crate::clock::{self, EPOCH, GLANCE_MARGIN, Glance, MILLISECOND, NEVER, SECOND, Tick};
+use crate::clock::{self, COARSE_MARGIN, CoarseTime, EPOCH, MILLISECOND, NEVER, SECOND, Tick};
 
 const FORM: u64 = 3 << 62;
 const ENDLESS: u64 = 3 << 62;
@@ -131,24 +131,24 @@ impl Packing {
 
     /// The access word, if the entry has no idle limit and is far from its deadline.
     #[inline(always)]
-    pub(super) fn if_surely_live(&self, glance: Glance) -> Option<Access<'_>> {
+    pub(super) fn if_surely_live(&self, coarse: CoarseTime) -> Option<Access<'_>> {
         let Self::Packed { head, access } = self else { return None };
         // Within `REACH`, a time in full reads the same as a short one.
-        (head.get() > surely_live_above(glance)).then_some(Access { word: access, is_short: true })
+        (head.get() > surely_live_above(coarse)).then_some(Access { word: access, is_short: true })
     }
 }
 
 /// An entry with a table's usual limits, packed as if written at `EPOCH`. One that is written later
 /// differs only by its age, which saves packing it.
 #[derive(Clone, Copy)]
-pub(super) struct Mold {
+pub(super) struct Template {
     head: NonZeroU64,
     access: u64,
     /// The age from which its deadline is out of reach.
     lasts: Tick,
 }
 
-impl Mold {
+impl Template {
     pub(super) fn new(ttl: Tick, idle: Tick) -> Option<Self> {
         let times = Times { created: EPOCH, deadline: clock::after(EPOCH, ttl), idle };
         let (head, access) = pack(times, access::fresh(EPOCH))?;
@@ -157,7 +157,7 @@ impl Mold {
     }
 
     #[inline(always)]
-    pub(super) fn cast(self, now: Tick) -> Option<Packing> {
+    pub(super) fn pack_at(self, now: Tick) -> Option<Packing> {
         let age = Some(now.wrapping_sub(EPOCH)).filter(|age| *age < self.lasts)?;
         let later = match is_dated(self.head) {
             true => age << DEADLINE_SHIFT,
@@ -187,9 +187,9 @@ impl Clone for Packing {
 }
 
 #[inline(always)]
-fn surely_live_above(glance: Glance) -> u64 {
-    match glance.millis < (REACH - GLANCE_MARGIN) / MILLISECOND {
-        true => DATED + ((glance.millis * MILLISECOND + GLANCE_MARGIN) << DEADLINE_SHIFT),
+fn surely_live_above(coarse: CoarseTime) -> u64 {
+    match coarse.millis < (REACH - COARSE_MARGIN) / MILLISECOND {
+        true => DATED + ((coarse.millis * MILLISECOND + COARSE_MARGIN) << DEADLINE_SHIFT),
         false => u64::MAX,
     }
 }

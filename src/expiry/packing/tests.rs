@@ -30,7 +30,7 @@ fn is_packed(packing: &Packing) -> bool {
 }
 
 #[test]
-fn any_times_read_back_exactly_and_only_a_live_entry_looks_so_at_a_glance() {
+fn any_times_read_back_exactly_and_only_a_live_entry_looks_so_by_the_coarse_time() {
     let (mut rng, mut packed, mut sure) = (Rng::with_seed(1), 0, 0);
     for _ in 0..300_000 {
         let [created, accessed, now] =
@@ -43,13 +43,13 @@ fn any_times_read_back_exactly_and_only_a_live_entry_looks_so_at_a_glance() {
         let packing =
             Packing::new(times, None, access::fresh(accessed) | Flag::UsesFull as u64).clone();
         assert_eq!((packing.times(), packing.access().time()), (times, accessed));
-        if packing.if_surely_live(Glance::at(now)).is_some() {
-            assert!(times.idle == NEVER && now + GLANCE_MARGIN <= deadline, "{times:?} {now}");
+        if packing.if_surely_live(CoarseTime::at(now)).is_some() {
+            assert!(times.idle == NEVER && now + COARSE_MARGIN <= deadline, "{times:?} {now}");
             sure += 1;
         }
         if now < deadline {
-            let access = packing.if_surely_live(Glance::at(now)).unwrap_or(packing.access());
-            access.hit(Glance::at(now), Some(0));
+            let access = packing.if_surely_live(CoarseTime::at(now)).unwrap_or(packing.access());
+            access.hit(CoarseTime::at(now), Some(0));
             assert_eq!((packing.times(), packing.access().time()), (times, accessed.max(now)));
             assert!(access.hits() == 1 && access.has(Flag::UsesFull) && !access.has(Flag::Seen));
         }
@@ -59,13 +59,17 @@ fn any_times_read_back_exactly_and_only_a_live_entry_looks_so_at_a_glance() {
 }
 
 #[test]
-fn a_mold_gives_what_packing_gives() {
+fn a_template_gives_what_packing_gives() {
     let (mut rng, mut casts) = (Rng::with_seed(2), 0);
     for _ in 0..200_000 {
         let (now, ttl, idle) = (any_moment(&mut rng), any_span(&mut rng), any_span(&mut rng));
-        let Some(cast) = Mold::new(ttl, idle).and_then(|mold| mold.cast(now)) else { continue };
+        let Some(from_template) =
+            Template::new(ttl, idle).and_then(|template| template.pack_at(now))
+        else {
+            continue;
+        };
         let parts = |it: Packing| (it.times(), it.access().time(), it.access().hits());
-        assert_eq!(parts(cast), parts(written_at(now, ttl, idle)));
+        assert_eq!(parts(from_template), parts(written_at(now, ttl, idle)));
         casts += 1;
     }
     assert!(casts > 5_000, "{casts}");
@@ -77,7 +81,7 @@ fn the_limits_that_people_choose_need_no_box() {
     let round = [NEVER, 250 * MILLISECOND, 90 * SECOND, 30 * MINUTE, DAY / 2, DAY, 30 * DAY];
     for (ttl, idle) in round.into_iter().flat_map(|ttl| round.map(|idle| (ttl, idle))) {
         assert!(is_packed(&written_at(now, ttl, idle)), "{ttl} {idle}");
-        assert!(Mold::new(ttl, idle).and_then(|mold| mold.cast(now)).is_some());
+        assert!(Template::new(ttl, idle).and_then(|template| template.pack_at(now)).is_some());
     }
     for ttl in [1, 60 * MINUTE - 1, 48 * DAY - SECOND, 300 * DAY] {
         assert!(is_packed(&written_at(now, ttl, NEVER)), "{ttl}");
