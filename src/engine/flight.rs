@@ -94,7 +94,7 @@ pub(crate) struct Flight<V> {
     pub(crate) watch: Option<Box<Watch>>,
     /// A tag that its answer has, or might have had, was invalidated while it ran.
     pub(crate) is_outdated: AtomicBool,
-    /// Made for its first heir.
+    /// Made for its first successor.
     pub(crate) succession: OnceLock<Box<Succession>>,
 }
 

@@ -1,8 +1,8 @@
 //! Who runs an init's flight, and who may take it over. Roles change only under the shard's lock.
 //!
-//! A leader runs its init for the flight. An heir is a waiter whose own init has the same terms.
-//! When the last leader leaves, one heir leads the same flight, so the other waiters sleep on. An
-//! heir also joins a leader that is overdue, and then the first value stands.
+//! A leader runs its init for the flight. A successor is a waiter whose own init has the same
+//! terms. When the last leader leaves, one successor leads the same flight, so the other waiters
+//! sleep on. A successor also joins a leader that is overdue, and then the first value stands.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -11,12 +11,12 @@ use tokio::sync::Notify;
 
 use crate::clock::Tick;
 
-/// Up to this many heirs all hear of a vacancy, in case nobody is polling the first.
-const FEW_HEIRS: usize = 16;
+/// Up to this many successors all hear of a vacancy, in case nobody is polling the first.
+const FEW_SUCCESSORS: usize = 16;
 
 pub(crate) struct Succession {
     leaders: AtomicUsize,
-    heirs: AtomicUsize,
+    successors: AtomicUsize,
     /// When the newest leader began.
     led_since: AtomicU64,
     has_dropped_an_error: AtomicBool,
@@ -27,7 +27,7 @@ impl Succession {
     pub(crate) fn new(led_since: Tick) -> Self {
         Self {
             leaders: 1.into(),
-            heirs: 0.into(),
+            successors: 0.into(),
             led_since: led_since.into(),
             has_dropped_an_error: false.into(),
             vacancy: Notify::new(),
@@ -53,8 +53,8 @@ impl Succession {
     }
 
     pub(crate) fn announce_vacancy(&self) {
-        match self.heirs.load(Relaxed) {
-            ..=FEW_HEIRS => self.vacancy.notify_waiters(),
+        match self.successors.load(Relaxed) {
+            ..=FEW_SUCCESSORS => self.vacancy.notify_waiters(),
             _ => self.vacancy.notify_one(),
         }
     }
@@ -66,19 +66,19 @@ impl Succession {
         }
     }
 
-    pub(crate) fn add_heir(&self) {
-        self.heirs.fetch_add(1, Relaxed);
+    pub(crate) fn add_successor(&self) {
+        self.successors.fetch_add(1, Relaxed);
     }
 
-    pub(crate) fn promote_heir(&self, now: Tick) {
-        self.heirs.fetch_sub(1, Relaxed);
+    pub(crate) fn promote_successor(&self, now: Tick) {
+        self.successors.fetch_sub(1, Relaxed);
         self.leaders.fetch_add(1, Relaxed);
         self.led_since.store(now, Relaxed);
     }
 
-    /// Takes away an heir or a leader, and says whether anyone is left.
-    pub(crate) fn resign(&self, is_heir: bool) -> bool {
-        if is_heir { &self.heirs } else { &self.leaders }.fetch_sub(1, Relaxed);
-        !self.is_vacant() || self.heirs.load(Relaxed) > 0
+    /// Takes away a successor or a leader, and says whether anyone is left.
+    pub(crate) fn resign(&self, is_successor: bool) -> bool {
+        if is_successor { &self.successors } else { &self.leaders }.fetch_sub(1, Relaxed);
+        !self.is_vacant() || self.successors.load(Relaxed) > 0
     }
 }

@@ -44,7 +44,7 @@ pub(crate) struct Claim<K: Key, V: Value> {
     /// Another load of the key waits for this one, which so shares no batch and awaits no lease.
     pub(crate) goes_alone: bool,
     /// Its caller waits, and may take the flight over: see `Succession`.
-    pub(super) is_heir: bool,
+    pub(super) is_successor: bool,
     /// A loader's answer has been passed on. A key may be in several queries, and the first wins.
     pub(super) is_delivered: AtomicBool,
 }
@@ -69,15 +69,15 @@ impl<K: Key, V: Value> Claim<K, V> {
     }
 
     /// The caller holds the shard's lock.
-    pub(super) fn as_heir(
+    pub(super) fn as_successor(
         engine: &Engine<K, V>,
         hash: KeyHash,
         key: K,
         flight: &Arc<Flight<V>>,
     ) -> Self {
-        flight.succession().add_heir();
+        flight.succession().add_successor();
         let mut claim = Self::new(engine, hash, key, flight.clone());
-        claim.is_heir = true;
+        claim.is_successor = true;
         claim
     }
 
@@ -99,7 +99,7 @@ impl<K: Key, V: Value> Claim<K, V> {
             flight,
             pause: Pause::NotHeld,
             goes_alone: false,
-            is_heir: false,
+            is_successor: false,
             is_delivered: false.into(),
         }
     }
@@ -313,18 +313,18 @@ impl<K: Key, V: Value> Claim<K, V> {
         }
     }
 
-    /// Leaves an init's flight to its other leaders and heirs, and says whether there are any.
+    /// Leaves an init's flight to its other leaders and successors, and says whether there are any.
     fn hand_on(&self) -> bool {
         let Some(engine) = self.engine.upgrade() else { return false };
         let mut writer = engine.write(self.hash);
-        match self.flight.succession.get().filter(|rest| rest.resign(self.is_heir)) {
+        match self.flight.succession.get().filter(|rest| rest.resign(self.is_successor)) {
             Some(rest) if !rest.is_vacant() => true,
             Some(rest) if writer.state_of(self.hash, &self.flight).is_some() => {
                 drop(writer);
                 rest.announce_vacancy();
                 true
             }
-            // Under the same lock, so that no heir joins a flight that is about to end.
+            // Under the same lock, so that no successor joins a flight that is about to end.
             _ => {
                 self.end(&mut writer);
                 false

@@ -191,7 +191,7 @@ impl<'a, K: Key, V: Value, S: InitSource<K, V>> Reader<'a, K, V, S> {
                     (waiter, None) => waiter,
                     claimed => return claimed,
                 };
-            if waiter.heir.is_some()
+            if waiter.successor.is_some()
                 && let Some(claim) = Box::pin(waiter.watch()).await
             {
                 return (waiter, Some(claim));

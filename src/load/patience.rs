@@ -18,8 +18,8 @@ use crate::sync::block_on;
 use crate::{Error, ErrorKind, Key, Value};
 
 impl<K: Key, V: Value> Waiter<'_, K, V> {
-    /// Gives the heir's claim if it is now to lead. Otherwise the waiter's flight has landed, or
-    /// has been swapped for one that has.
+    /// Gives the successor's claim if it is now to lead. Otherwise the waiter's flight has landed,
+    /// or has been swapped for one that has.
     pub(super) async fn watch(&mut self) -> Option<Claim<K, V>> {
         if self.flight.terms.runner == Runner::Task {
             self.watch_task().await;
@@ -68,7 +68,7 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
         let (engine, hash) = (self.engine, self.hash);
         let (mut since, mut has_deferred) = (self.flight.started, false);
         loop {
-            if self.heir.is_some() {
+            if self.successor.is_some() {
                 since = self.flight.led_since();
             }
             let overdue_at = clock::after(since, clock::span(engine.loading.timeout));
@@ -80,18 +80,19 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
 
             let mut writer = engine.write(hash);
             let (now, stands) = (writer.now, writer.state_of(hash, flight).is_some());
-            // An heir has taken over meanwhile. Other waiters allow for that only once, since no
-            // vacancy comes to them.
+            // A successor has taken over meanwhile. Other waiters allow for that only once, since
+            // no vacancy comes to them.
             if is_overdue
                 && flight.led_since() != since
-                && (self.heir.is_some() || !has_deferred && flight.succession().has_overtaken())
+                && (self.successor.is_some()
+                    || !has_deferred && flight.succession().has_overtaken())
             {
                 (since, has_deferred, is_overdue) = (flight.led_since(), true, false);
             }
-            if is_overdue || self.heir.is_some() && flight.succession().is_vacant() {
-                if let Some(mut claim) = self.heir.take_if(|_| stands) {
-                    claim.is_heir = false;
-                    flight.succession().promote_heir(now);
+            if is_overdue || self.successor.is_some() && flight.succession().is_vacant() {
+                if let Some(mut claim) = self.successor.take_if(|_| stands) {
+                    claim.is_successor = false;
+                    flight.succession().promote_successor(now);
                     return Some(*claim);
                 }
                 writer.end_flight(hash, flight);
@@ -138,7 +139,7 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
     async fn is_woken_within(&self, span: Tick) -> bool {
         // Not Tokio's `select!`, which would hold up a sync caller whose task has no budget left.
         let woken = async {
-            let vacancy = self.heir.as_ref().map(|_| self.flight.succession().vacancy());
+            let vacancy = self.successor.as_ref().map(|_| self.flight.succession().vacancy());
             let vacancy = vacancy.map_or(pending().left_future(), FutureExt::right_future);
             select(pin!(self.flight.outcome.wait()), pin!(vacancy)).await;
         };

@@ -35,7 +35,7 @@ pub(super) struct Waiter<'a, K: Key, V: Value> {
     /// It found a stale value, and `stale_if_slow` may let it return that.
     pub(super) has_stale: bool,
     /// It is there if the caller's own init could take the flight over.
-    pub(super) heir: Option<Box<Claim<K, V>>>,
+    pub(super) successor: Option<Box<Claim<K, V>>>,
     /// It may be there if the caller is itself a load.
     nested: Option<Arc<Wait>>,
 }
@@ -54,7 +54,7 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
             has_joined: false,
             blocks: false,
             has_stale: false,
-            heir: None,
+            successor: None,
             nested: None,
         }
     }
@@ -103,13 +103,14 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
             };
             let is_peer =
                 own.is_init() && own.runner == flight.terms.runner && own.fails_like(flight.terms);
-            let heir = is_peer.then(|| Box::new(Claim::as_heir(engine, hash, key.clone(), flight)));
+            let successor =
+                is_peer.then(|| Box::new(Claim::as_successor(engine, hash, key.clone(), flight)));
             flight.is_joined.store(true, SeqCst);
             let mut waiter = Self::new(engine, hash, flight.clone());
             waiter.has_joined = true;
             waiter.has_stale = has_stale;
             waiter.blocks = own.runner == Runner::Thread;
-            waiter.heir = heir;
+            waiter.successor = successor;
             // The flight may have stood still for long, on a runtime that nobody drives.
             waiter.deadline = clock::after(now, clock::span(engine.loading.timeout));
             waiter.keep_to(seeker.deadline);

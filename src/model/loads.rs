@@ -124,9 +124,9 @@ impl Run {
             return;
         }
         let claim = &mut self.oracle.cell(load.key).claim;
-        let heir = load.callers.iter().position(|caller| caller.is_init);
-        if let Some(heir) = heir.filter(|_| *claim == Some(load.number)) {
-            load.callers[..=heir].rotate_right(1);
+        let successor = load.callers.iter().position(|caller| caller.is_init);
+        if let Some(successor) = successor.filter(|_| *claim == Some(load.number)) {
+            load.callers[..=successor].rotate_right(1);
             for (nth, caller) in load.callers.iter_mut().enumerate() {
                 assert!((&mut caller.call).now_or_never().is_none());
                 assert_eq!(caller.unstarted.upgrade().is_none(), nth == 0, "one takes over");

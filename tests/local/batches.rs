@@ -251,8 +251,10 @@ async fn a_circle_that_a_lone_load_closes_through_a_merged_batch_is_broken_too()
 async fn a_circle_through_an_init_that_took_over_is_broken_too() {
     let (table, database) = nested(Table::builder(), |key| (key == 3).then_some(9));
     let cancelled = timeout(ms(10), table.get_or_init(&9, std::future::pending));
-    let heir = table.get_or_init(&9, || get_at(&table, 0, 2).map(|got| got.map_or(0, |()| 90)));
-    let (.., value) = join!(biased; get_each(&table, [(0, 1), (0, 2), (0, 3)]), cancelled, heir);
+    let successor =
+        table.get_or_init(&9, || get_at(&table, 0, 2).map(|got| got.map_or(0, |()| 90)));
+    let (.., value) =
+        join!(biased; get_each(&table, [(0, 1), (0, 2), (0, 3)]), cancelled, successor);
     assert_eq!((value, &database.queries()[2..]), (90, &[(101, vec![9])][..]));
 }
 
