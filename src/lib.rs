@@ -63,8 +63,8 @@
 mod bounds;
 mod builder;
 mod cache;
+mod catch_panic;
 mod clock;
-mod contain;
 #[cfg(doc)]
 pub mod cookbook;
 mod engine;

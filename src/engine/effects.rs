@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::shard::Shard;
 use super::{Engine, Slot};
+use crate::catch_panic::catch_panic;
 use crate::clock::Tick;
-use crate::contain::contain;
 use crate::events::Burst;
 use crate::eviction::{Decisions, Reservation, Share};
 use crate::hash::KeyHash;
@@ -146,7 +146,7 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
             tracing::warn!(table, "evicted an entry with over 64 tags, or a tag over 1 KiB");
         }
         while let Some(garbage) = self.garbage.pop() {
-            contain(table, || drop(garbage));
+            catch_panic(table, || drop(garbage));
         }
     }
 }

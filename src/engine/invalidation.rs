@@ -4,7 +4,7 @@ use std::iter::from_fn;
 use std::ops::Deref;
 
 use super::Engine;
-use crate::contain::contain;
+use crate::catch_panic::catch_panic;
 use crate::pace::finishing;
 use crate::tags::{Invalidating, ShortMark, Watch};
 use crate::{Key, Value};
@@ -63,7 +63,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             let handled = some.len();
             writer.warm(some.as_slice());
             for hash in some {
-                contain(&engine.name, || writer.delete_tagged(hash, tag.as_ref(), &mut visit));
+                catch_panic(&engine.name, || writer.delete_tagged(hash, tag.as_ref(), &mut visit));
                 writer.forget_misses(hash);
             }
             Some(handled)

@@ -10,8 +10,8 @@ use dashmap::{DashMap, Entry};
 use foldhash::fast::RandomState;
 
 use super::Engine;
+use crate::catch_panic::catch_panic;
 use crate::clock::Tick;
-use crate::contain::contain;
 use crate::sync::Held;
 use crate::{Key, Value};
 
@@ -64,12 +64,12 @@ impl<K: Key, V: Value> Engine<K, V> {
             Entry::Vacant(room) => (room.insert(Arc::default()).clone(), None),
         };
         drop(held);
-        contain(&self.name, || drop(spare_key));
+        catch_panic(&self.name, || drop(spare_key));
         peak.fetch_max(users.fetch_add(1, Relaxed) + 1, Relaxed);
         scopeguard::guard(lock, move |lock| {
             drop(lock);
             let left = users.fetch_sub(1, Relaxed) - 1;
-            contain(&self.name, || {
+            catch_panic(&self.name, || {
                 let _removed;
                 let _held = Held::new(self.locks);
                 _removed = locks.map().remove_if(key, |_, lock| Arc::strong_count(lock) == 1);

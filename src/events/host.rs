@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use std::mem::{ManuallyDrop, needs_drop, replace};
 use std::sync::Arc;
 
+use crate::catch_panic::catch_panic;
 use crate::clock::{Clock, Tick};
-use crate::contain::contain;
 use crate::sync::{Held, LockGroup};
 
 type Discarded = Option<Vec<Box<dyn Any>>>;
@@ -41,7 +41,7 @@ impl Host {
         let exchange = |new| DISCARDED.with_borrow_mut(|discarded| replace(&mut **discarded, new));
         let _afterwards = scopeguard::guard(exchange(Some(Vec::new())), |outer| {
             for value in exchange(outer).into_iter().flatten() {
-                contain(&self.name, || drop(value));
+                catch_panic(&self.name, || drop(value));
             }
         });
         work()

@@ -20,7 +20,7 @@ use super::host::discard;
 use super::inbox::Inbox;
 use super::outbox::Staged;
 use super::{Buffer, Burst, Event, Events, Host, Outbox};
-use crate::contain::contain;
+use crate::catch_panic::catch_panic;
 use crate::hash::KeyHash;
 use crate::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, block_for, spin_for};
 use crate::{Key, Value};
@@ -123,7 +123,7 @@ impl<K: Key, V: Value> Hub<K, V> {
         let Some(listeners) = self.listeners.get(&watched).map(|all| all.clone()) else { return };
         for listener in listeners.values().filter(|listener| listener.is_listening.load(SeqCst)) {
             let Listener { keep, inbox, .. } = &**listener;
-            match contain(&self.host.name, || keep(event).then(|| event.clone())) {
+            match catch_panic(&self.host.name, || keep(event).then(|| event.clone())) {
                 Some(Some(copy)) => {
                     let pressure = inbox.push(copy, flush.burst, flush.now);
                     self.backlogs.note(inbox, pressure, flush);

@@ -8,8 +8,8 @@ use scopeguard::{ScopeGuard, guard};
 use tokio::sync::MutexGuard;
 
 use super::chain::{Chain, Circle, Step};
+use crate::catch_panic::catch_panic;
 use crate::clock::{self, Waited, within};
-use crate::contain::contain;
 use crate::engine::{Engine, Holder, KeyLock};
 use crate::pace::cooperate;
 use crate::{Change, ComputeError, Key, Value};
@@ -32,7 +32,7 @@ where
     let since = engine.clock.now();
     *lock.holder.lock() = Holder { since, step: Some(Arc::downgrade(&step) as _) };
 
-    let unfinished = guard((), |()| _ = contain(&engine.name, || engine.cancel_compute(key)));
+    let unfinished = guard((), |()| _ = catch_panic(&engine.name, || engine.cancel_compute(key)));
     let watch = engine.watch_tags();
     let change = step.run(pin!(async { decide(engine.begin_compute(key)).await })).await;
     let result = engine.end_compute(key, change.map_err(ComputeError::Failed)?, watch.as_ref());

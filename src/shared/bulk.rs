@@ -8,7 +8,7 @@ use super::change::Change;
 use super::pacing::Group;
 use super::store::{Action, EncodedKey, Reach};
 use super::{SharedTable, codec};
-use crate::contain::contain;
+use crate::catch_panic::catch_panic;
 use crate::stats::Counter;
 use crate::{Error, ErrorKind, Expiry, Key, Value};
 
@@ -122,7 +122,7 @@ where
     ) -> Result<u64, Error> {
         let mut progress = guard((items.into_iter(), false), |(left, was_refused)| {
             let keys = left.map(|(key, _)| key);
-            contain(&self.node.name, || self.forgo(keys, is_owed(was_refused)));
+            catch_panic(&self.node.name, || self.forgo(keys, is_owed(was_refused)));
         });
         let (left, was_refused) = &mut *progress;
         let (mut done, mut unencodable) = (0, None);

@@ -10,8 +10,8 @@ use super::store::{
     Action, EncodedKey, NewValue, Request, Response, StoredExpiry, Token, new_token,
 };
 use super::{SharedTable, codec};
+use crate::catch_panic::catch_panic;
 use crate::clock::Tick;
-use crate::contain::contain;
 use crate::expiry::Limits;
 use crate::pace::cooperate_after;
 use crate::tags::Watch;
@@ -79,7 +79,7 @@ where
         let mut unsettled = guard(locals, |locals| {
             for Local { key, encoded, .. } in locals {
                 node.disown_writes();
-                contain(&node.name, || node.drop_copy(&key, &encoded));
+                catch_panic(&node.name, || node.drop_copy(&key, &encoded));
             }
         });
         let (mut responses, mut failure) = (Vec::new(), None);
@@ -130,6 +130,6 @@ where
                 is_latest() && until > writer.now && !engine.is_outdated(watch, key, value)
             })
         };
-        contain(&engine.name, keep_copy) == Some(true)
+        catch_panic(&engine.name, keep_copy) == Some(true)
     }
 }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Writer;
+use crate::catch_panic::catch_panic;
 use crate::clock::{self, NEVER, Tick};
-use crate::contain::contain;
 use crate::engine::effects::Garbage;
 use crate::engine::key_state::Retiming;
 use crate::engine::shard::is_key;
@@ -185,7 +185,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         let (engine, hash) = (self.effects.engine, slot.hash);
         let until = clock::after(slot.meta.deadline().min(self.now), engine.loading.stale_if_error);
         let mut stale = None;
-        contain(&engine.name, || {
+        catch_panic(&engine.name, || {
             stale = Some(Box::new((key.clone(), Slot::new(hash, slot.value(), slot.meta.stale()))));
             self.edit_state(hash, key, |_, state| {
                 let reservation = std::mem::replace(&mut slot.reservation, Reservation::NONE);
@@ -246,7 +246,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             has_answers || state.flight.is_some() || state.is_computing || state.paused_until != 0;
         // If `Eq` panics, the flag errs on the side of being set.
         let (table, is_own) = (&self.effects.engine.name, is_key(hash, &state.key));
-        let is_own = move |pair: &_| contain(table, || is_own(pair)).unwrap_or(is_needed);
+        let is_own = move |pair: &_| catch_panic(table, || is_own(pair)).unwrap_or(is_needed);
         if let Some((_, slot)) = self.entries.get_mut(hash.wide(), is_own) {
             slot.get_mut().meta.set(Flag::KeyState, is_needed);
         }

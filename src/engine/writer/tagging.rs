@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use super::Writer;
-use crate::contain::contain;
+use crate::catch_panic::catch_panic;
 use crate::engine::KeyState;
 use crate::engine::effects::Garbage;
 use crate::hash::KeyHash;
@@ -58,7 +58,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     #[inline(never)]
     pub(super) fn untag(&mut self, hash: KeyHash, key: &K) {
         let table = &self.effects.engine.name;
-        let is_key = |other: &K| contain(table, || other == key) == Some(true);
+        let is_key = |other: &K| catch_panic(table, || other == key) == Some(true);
         let copy = self.side().tags.as_mut().and_then(|index| index.remove(hash, is_key));
         self.effects.drop_later(copy.map(Garbage::Key));
     }
@@ -68,7 +68,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     pub(super) fn untag_unless_stale(&mut self, hash: KeyHash, key: &K) {
         let table = &self.effects.engine.name;
         let is_its_stale = |state: &KeyState<K, V>| {
-            state.stale.is_some() && contain(table, || state.key == *key) == Some(true)
+            state.stale.is_some() && catch_panic(table, || state.key == *key) == Some(true)
         };
         if self.states().and_then(|states| states.find(hash.wide(), is_its_stale)).is_none() {
             self.untag(hash, key);
