@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Engine, Slot};
 use crate::expiry::{Flag, Metadata};
-use crate::tags::Watch;
+use crate::tags::Bookmark;
 use crate::{Expiry, Key, Value};
 
 /// What [`compute`](crate::Table::compute) is to do with its key.
@@ -91,7 +91,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         &self,
         key: &K,
         change: Change<V>,
-        watch: Option<&Watch>,
+        bookmark: Option<&Bookmark>,
     ) -> Result<Option<V>, ComputeError<E>> {
         let (hash, keeps) = (self.hash(key), matches!(change, Change::Keep));
         let mut wanted = match change {
@@ -108,7 +108,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let mut writer = self.write(hash);
         let stands = writer.end_compute(hash, key)
             && !self.is_being_cleared()
-            && wanted.as_ref().is_none_or(|(.., value)| !self.is_outdated(watch, key, value));
+            && wanted.as_ref().is_none_or(|(.., value)| !self.is_outdated(bookmark, key, value));
         if !stands && !keeps {
             return Err(ComputeError::Conflict);
         }

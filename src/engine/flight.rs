@@ -12,7 +12,7 @@ use super::succession::Succession;
 use crate::Error;
 use crate::clock::Tick;
 use crate::sync::{AtomicU32, AtomicU64};
-use crate::tags::{ShortMark, Watch};
+use crate::tags::{Bookmark, ShortMark};
 
 /// The loaded entry, no such key, or a failure.
 pub(crate) type Outcome<V> = Result<Option<Slot<V>>, Failure<V>>;
@@ -39,9 +39,9 @@ pub(crate) enum Guarantee {
 pub(crate) enum Runner {
     /// One of the table's tasks, which keeps to `load_timeout`.
     Task,
-    /// An async caller. It may stall, so its waiters watch the time.
+    /// An async caller. It may stall, so its waiters keep the time.
     Caller,
-    /// A caller that blocks its thread. Its waiters watch the time too.
+    /// A caller that blocks its thread. Its waiters keep the time too.
     Thread,
 }
 
@@ -91,7 +91,7 @@ pub(crate) struct Flight<V> {
     /// A merged batch waits for it, itself or through other loads.
     pub(crate) holds_up_a_batch: AtomicBool,
     /// It is there on a table with tags.
-    pub(crate) watch: Option<Box<Watch>>,
+    pub(crate) bookmark: Option<Box<Bookmark>>,
     /// A tag that its answer has, or might have had, was invalidated while it ran.
     pub(crate) is_outdated: AtomicBool,
     /// Made for its first successor.
@@ -102,7 +102,7 @@ impl<V> Flight<V> {
     pub(crate) fn new(
         terms: Terms,
         started: Tick,
-        watch: Option<Watch>,
+        bookmark: Option<Bookmark>,
         runtime: Option<Handle>,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -116,7 +116,7 @@ impl<V> Flight<V> {
             queued_at: AtomicU64::new(0),
             step: None.into(),
             holds_up_a_batch: false.into(),
-            watch: watch.map(Box::new),
+            bookmark: bookmark.map(Box::new),
             is_outdated: false.into(),
             succession: OnceLock::new(),
         })
@@ -128,7 +128,7 @@ impl<V> Flight<V> {
 
     /// Its table's tag mark when it began.
     pub(crate) fn mark(&self) -> ShortMark {
-        ShortMark::of(self.watch.as_ref().map_or(0, |watch| watch.began))
+        ShortMark::of(self.bookmark.as_ref().map_or(0, |bookmark| bookmark.began))
     }
 
     pub(crate) fn succession(&self) -> &Succession {

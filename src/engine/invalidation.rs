@@ -6,7 +6,7 @@ use std::ops::Deref;
 use super::Engine;
 use crate::catch_panic::catch_panic;
 use crate::pace::finishing;
-use crate::tags::{Invalidating, ShortMark, Watch};
+use crate::tags::{Bookmark, Invalidating, ShortMark};
 use crate::{Key, Value};
 
 /// Keys that are deleted under one lock.
@@ -17,15 +17,15 @@ impl<K: Key, V: Value> Engine<K, V> {
         ShortMark::of(self.tagging.as_ref().map_or(0, |tagging| tagging.log.latest_begun()))
     }
 
-    pub(crate) fn watch_tags(&self) -> Option<Watch> {
-        self.tagging.as_ref().map(|tagging| tagging.log.watch())
+    pub(crate) fn bookmark_tags(&self) -> Option<Bookmark> {
+        self.tagging.as_ref().map(|tagging| tagging.log.bookmark())
     }
 
-    /// Whether one of the entry's tags has been invalidated since the watch began. A caller that
+    /// Whether one of the entry's tags has been invalidated since the bookmark began. A caller that
     /// is to store the entry asks under its shard's lock.
-    pub(crate) fn is_outdated(&self, watch: Option<&Watch>, key: &K, value: &V) -> bool {
-        let watched = self.tagging.as_ref().zip(watch);
-        watched.is_some_and(|(tagging, watch)| tagging.is_outdated(watch, key, value))
+    pub(crate) fn is_outdated(&self, bookmark: Option<&Bookmark>, key: &K, value: &V) -> bool {
+        let bookmarked = self.tagging.as_ref().zip(bookmark);
+        bookmarked.is_some_and(|(tagging, bookmark)| tagging.is_outdated(bookmark, key, value))
     }
 
     pub(super) fn begin_invalidation(&self, tag: &str) -> Option<Invalidating> {

@@ -59,7 +59,7 @@ impl<K: Key, V: Value> Claim<K, V> {
         terms: Terms,
     ) -> Self {
         let runtime = (terms.runner == Runner::Task).then(|| engine.tasks.runtime()).flatten();
-        let flight = Flight::new(terms, writer.now, engine.watch_tags(), runtime);
+        let flight = Flight::new(terms, writer.now, engine.bookmark_tags(), runtime);
         writer.edit_state(hash, &key, |_, state| {
             state.flight = Some(flight.clone());
             state.retiming = None;
@@ -231,7 +231,7 @@ impl<K: Key, V: Value> Claim<K, V> {
         let share = engine.share(&key, &value);
         let mut new;
         let mut writer = engine.write_at(hash, engine.make_room(Some(share.weight)));
-        let is_outdated = engine.is_outdated(self.flight.watch.as_deref(), &key, &value);
+        let is_outdated = engine.is_outdated(self.flight.bookmark.as_deref(), &key, &value);
         if is_outdated {
             self.flight.is_outdated.store(true, SeqCst);
         }
@@ -280,7 +280,7 @@ impl<K: Key, V: Value> Claim<K, V> {
         self.end(&mut writer);
         // Nothing tells which tags the missing value would have had.
         let is_outdated =
-            absence.is_ok() && self.flight.watch.as_ref().is_some_and(|it| it.has_seen_any());
+            absence.is_ok() && self.flight.bookmark.as_ref().is_some_and(|it| it.has_seen_any());
         if is_outdated {
             self.flight.is_outdated.store(true, SeqCst);
         }

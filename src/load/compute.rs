@@ -33,9 +33,9 @@ where
     *lock.holder.lock() = Holder { since, step: Some(Arc::downgrade(&step) as _) };
 
     let unfinished = guard((), |()| _ = catch_panic(&engine.name, || engine.cancel_compute(key)));
-    let watch = engine.watch_tags();
+    let bookmark = engine.bookmark_tags();
     let change = step.run(pin!(async { decide(engine.begin_compute(key)).await })).await;
-    let result = engine.end_compute(key, change.map_err(ComputeError::Failed)?, watch.as_ref());
+    let result = engine.end_compute(key, change.map_err(ComputeError::Failed)?, bookmark.as_ref());
     ScopeGuard::into_inner(unfinished);
     result
 }

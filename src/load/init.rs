@@ -192,7 +192,7 @@ impl<'a, K: Key, V: Value, S: InitSource<K, V>> Reader<'a, K, V, S> {
                     claimed => return claimed,
                 };
             if waiter.successor.is_some()
-                && let Some(claim) = Box::pin(waiter.watch()).await
+                && let Some(claim) = Box::pin(waiter.keep_time()).await
             {
                 return (waiter, Some(claim));
             }

@@ -20,15 +20,15 @@ use crate::{Error, ErrorKind, Key, Value};
 impl<K: Key, V: Value> Waiter<'_, K, V> {
     /// Gives the successor's claim if it is now to lead. Otherwise the waiter's flight has landed,
     /// or has been swapped for one that has.
-    pub(super) async fn watch(&mut self) -> Option<Claim<K, V>> {
+    pub(super) async fn keep_time(&mut self) -> Option<Claim<K, V>> {
         if self.flight.terms.runner == Runner::Task {
-            self.watch_task().await;
+            self.keep_time_for_task().await;
             return None;
         }
-        self.watch_init().await
+        self.keep_time_for_init().await
     }
 
-    async fn watch_task(&mut self) {
+    async fn keep_time_for_task(&mut self) {
         let engine = self.engine;
         // A `get_many` waits for its keys in turn, and must not spend its patience on each.
         let mut has_stalled = self.its_runtime(|its| engine.stalls.is_known_to_stall(its));
@@ -64,7 +64,7 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
         self.has_another_runtime() && self.flight.runtime.as_ref().is_some_and(question)
     }
 
-    async fn watch_init(&mut self) -> Option<Claim<K, V>> {
+    async fn keep_time_for_init(&mut self) -> Option<Claim<K, V>> {
         let (engine, hash) = (self.engine, self.hash);
         let (mut since, mut has_deferred) = (self.flight.started, false);
         loop {

@@ -189,8 +189,8 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
         Ok(())
     }
 
-    /// Waits until the flight has an outcome, or has been swapped for one that has: see `watch`.
-    /// `assist` is polled meanwhile.
+    /// Waits until the flight has an outcome, or has been swapped for one that has: see
+    /// `keep_time`. `assist` is polled meanwhile.
     #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
     pub(super) fn wait(
         &mut self,
@@ -212,11 +212,11 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
                 .await;
             }
             if !self.flight.outcome.initialized() {
-                // Boxed, since most waiters watch no time, and there may be millions.
-                let mut watch = Box::pin(self.watch());
+                // Boxed, since most waiters keep no time, and there may be millions.
+                let mut timed = Box::pin(self.keep_time());
                 poll_fn(|cx| {
                     assist(cx);
-                    watch.as_mut().poll(cx)
+                    timed.as_mut().poll(cx)
                 })
                 .await;
             }

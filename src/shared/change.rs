@@ -14,7 +14,7 @@ use crate::catch_panic::catch_panic;
 use crate::clock::Tick;
 use crate::expiry::Limits;
 use crate::pace::cooperate_after;
-use crate::tags::Watch;
+use crate::tags::Bookmark;
 use crate::{Error, ErrorKind, Expiry, Key, Value};
 
 pub(super) struct Change<K, V> {
@@ -71,7 +71,7 @@ where
     /// It fails if any fails.
     pub(super) async fn apply(&self, changes: Vec<Change<K, V>>) -> Result<Vec<Response>, Error> {
         let (node, sent, watch) =
-            (&*self.node, self.node.clock.now(), self.table.engine.watch_tags());
+            (&*self.node, self.node.clock.now(), self.table.engine.bookmark_tags());
         let (requests, locals): (Vec<_>, VecDeque<_>) =
             changes.into_iter().map(|Change { request, local }| (request, local)).unzip();
         node.pending.lock().extend(locals.iter().map(|local| (local.encoded.clone(), local.token)));
@@ -114,7 +114,7 @@ where
         local: &mut Local<K, V>,
         is_stored: bool,
         sent: Tick,
-        watch: Option<&Watch>,
+        watch: Option<&Bookmark>,
     ) -> bool {
         let (node, engine) = (&*self.node, &*self.table.engine);
         let Some((value, expiry)) = local.new_entry.take() else { return false };

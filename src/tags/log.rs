@@ -12,7 +12,7 @@ use foldhash::fast::RandomState;
 use super::is_sparse;
 use crate::sync::{AtomicU64, AtomicUsize, Mutex};
 
-/// A watch that has seen more invalidations than this takes every tag for invalidated.
+/// A bookmark that has seen more invalidations than this takes every tag for invalidated.
 const MAX_LOGGED: usize = 30_000;
 
 /// How many invalidations a table has had.
@@ -45,8 +45,8 @@ pub(crate) struct TagLog {
 struct LogState {
     /// Each tag with the number of its invalidations that have not ended.
     under_way: BTreeMap<Arc<str>, usize>,
-    /// How many watches began at each mark.
-    watches: BTreeMap<Mark, usize>,
+    /// How many bookmarks began at each mark.
+    bookmarks: BTreeMap<Mark, usize>,
     /// The tags of the latest invalidations, oldest first.
     order: VecDeque<Arc<str>>,
     /// The last mark of each tag in `order`.
@@ -54,9 +54,9 @@ struct LogState {
 }
 
 impl LogState {
-    /// Forgets what no watch can ask about.
+    /// Forgets what no bookmark can ask about.
     fn trim(&mut self, latest: Mark) {
-        let oldest = self.watches.first_key_value().map_or(latest, |(mark, _)| *mark);
+        let oldest = self.bookmarks.first_key_value().map_or(latest, |(mark, _)| *mark);
         let kept = MAX_LOGGED.min((latest - oldest) as usize);
         while self.order.len() > kept
             && let Some(tag) = self.order.pop_front()
@@ -102,11 +102,11 @@ impl TagLog {
         tags.iter().find(|tag| state.under_way.contains_key(tag.as_str())).cloned()
     }
 
-    pub(crate) fn watch(self: &Arc<Self>) -> Watch {
+    pub(crate) fn bookmark(self: &Arc<Self>) -> Bookmark {
         let mut state = self.state.lock();
         let began = self.latest();
-        *state.watches.entry(began).or_default() += 1;
-        Watch { log: self.clone(), began }
+        *state.bookmarks.entry(began).or_default() += 1;
+        Bookmark { log: self.clone(), began }
     }
 }
 
@@ -121,7 +121,7 @@ impl Drop for Invalidating {
         let Self { log, tag } = self;
         let mut state = log.state.lock();
         let latest = log.latest.fetch_add(1, SeqCst) + 1;
-        if !state.watches.is_empty() {
+        if !state.bookmarks.is_empty() {
             state.marks.insert(tag.clone(), latest);
             state.order.push_back(tag.clone());
             state.trim(latest);
@@ -135,12 +135,12 @@ impl Drop for Invalidating {
 }
 
 /// While it lives, the log remembers the invalidations since it began.
-pub(crate) struct Watch {
+pub(crate) struct Bookmark {
     log: Arc<TagLog>,
     pub(crate) began: Mark,
 }
 
-impl Watch {
+impl Bookmark {
     pub(crate) fn has_seen_any(&self) -> bool {
         self.log.latest_begun() != self.began
     }
@@ -154,13 +154,13 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for Bookmark {
     fn drop(&mut self) {
         let mut state = self.log.state.lock();
-        match state.watches.get_mut(&self.began) {
+        match state.bookmarks.get_mut(&self.began) {
             Some(count @ 2..) => *count -= 1,
             _ => {
-                state.watches.remove(&self.began);
+                state.bookmarks.remove(&self.began);
                 state.trim(self.log.latest());
             }
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub(crate) use index::TagIndex;
 #[cfg(feature = "shared")]
 pub(crate) use log::Mark;
-pub(crate) use log::{Invalidating, ShortMark, TagLog, Watch};
+pub(crate) use log::{Bookmark, Invalidating, ShortMark, TagLog};
 
 pub(crate) const MAX_TAGS: usize = 64;
 pub(crate) const MAX_TAG_BYTES: usize = 1 << 10;
@@ -26,9 +26,10 @@ pub(crate) struct Tagging<K, V> {
 }
 
 impl<K, V> Tagging<K, V> {
-    /// Whether one of the entry's tags has been invalidated since the watch began.
-    pub(crate) fn is_outdated(&self, watch: &Watch, key: &K, value: &V) -> bool {
-        watch.has_seen_any() && watch.has_seen(&(self.tags_of)(key, value).unwrap_or_default())
+    /// Whether one of the entry's tags has been invalidated since the bookmark began.
+    pub(crate) fn is_outdated(&self, bookmark: &Bookmark, key: &K, value: &V) -> bool {
+        bookmark.has_seen_any()
+            && bookmark.has_seen(&(self.tags_of)(key, value).unwrap_or_default())
     }
 }
 

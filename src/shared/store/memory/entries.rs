@@ -12,7 +12,7 @@ use crate::shared::store::request::{
     Access, Action, EncodedKey, LEASE, NewValue, Read, Space, StoredExpiry, Swap, Token,
 };
 use crate::shared::store::response::{Response, Stored};
-use crate::tags::Watch;
+use crate::tags::Bookmark;
 use crate::{Entry, Expiry, Table};
 
 type FullKey = (Arc<str>, EncodedKey);
@@ -27,7 +27,7 @@ pub(super) struct Record {
 #[derive(Clone)]
 struct Lease {
     token: Token,
-    watch: Option<Arc<Watch>>,
+    watch: Option<Arc<Bookmark>>,
 }
 
 pub(super) struct Entries {
@@ -131,7 +131,7 @@ impl Entries {
             }
         }
         let Access::Lease(token) = access else { return Response::Missing };
-        let watch = space.is_tagged.then(|| self.records.engine.watch_tags()).flatten();
+        let watch = space.is_tagged.then(|| self.records.engine.bookmark_tags()).flatten();
         let lease = Lease { token, watch: watch.map(Arc::new) };
         let is_granted = self.leases.engine.set_if_absent(key, lease, LEASE.into());
         if is_granted { Response::Granted(0) } else { Response::Busy }
