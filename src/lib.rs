@@ -79,9 +79,9 @@ mod load;
 mod manual;
 #[cfg(test)]
 mod model;
-mod pace;
 #[cfg(feature = "metrics")]
-mod report;
+mod monitoring;
+mod pace;
 #[cfg(feature = "shared")]
 mod shared;
 mod stalls;
@@ -104,7 +104,7 @@ pub use events::{Event, Events};
 pub use expiry::Expiry;
 pub use load::{BatchLoader, Loader};
 #[cfg(feature = "metrics")]
-pub use report::report_metrics;
+pub use monitoring::report_metrics;
 // The compiler quotes this line to a user who has turned on none of them.
 #[cfg(any(feature = "redis", feature = "postgres", feature = "shared"))]
 pub use shared::{Credentials, Expirations, SharedTable, Store, StoreBuilder};

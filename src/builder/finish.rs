@@ -19,7 +19,7 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
         }
         let table = Table::with_settings(self.settings);
         #[cfg(feature = "metrics")]
-        crate::report::track(&table);
+        crate::monitoring::track(&table);
         (table, self.loader)
     }
 

@@ -67,7 +67,7 @@ impl<K: Key, V: Value> Engine<K, V> {
                 None => self.hit_if_live(slot, coarse),
             };
             if let Some(now) = now {
-                self.report_use(slot);
+                self.record_use(slot);
                 return Some(read(slot, now));
             }
             drop(entries);
@@ -86,7 +86,7 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     /// Tells the eviction policy of a hit, unless its count is full.
     #[inline(always)]
-    fn report_use(&self, slot: &Slot<V>) {
+    fn record_use(&self, slot: &Slot<V>) {
         if !slot.meta.has(Flag::UsesFull)
             && self.budget.get().is_some_and(|budget| budget.touch(slot.reservation))
         {

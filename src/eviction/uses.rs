@@ -9,7 +9,7 @@ pub(super) const MAX_USES: u8 = 3;
 const BITS: u32 = MAX_USES.count_ones();
 const COUNTS_PER_CELL: u32 = u32::BITS / BITS;
 
-/// No update may be lost. An entry whose count is full reports no more hits until it hears that
+/// No update may be lost. An entry whose count is full records no more hits until it hears that
 /// `take` has found the count so.
 #[derive(Default)]
 pub(super) struct Uses(Cells<AtomicU32>);

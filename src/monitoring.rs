@@ -37,7 +37,7 @@ const GAUGES: [(&str, &str); 3] = [
 struct Tracked {
     name: String,
     engine: Weak<dyn Measured>,
-    reported: Option<Stats>,
+    exported: Option<Stats>,
 }
 
 static TABLES: Mutex<Vec<Tracked>> = Mutex::new(Vec::new());
@@ -48,15 +48,15 @@ pub(crate) fn track<K: Key, V: Value>(table: &Table<K, V>) {
     }
     let mut tables = TABLES.lock();
     if tables.len() == tables.capacity() {
-        // One that was reported stays until its gauges have been set to zero.
-        tables.retain(|table| table.reported.is_some() || table.engine.strong_count() > 0);
+        // One that was exported stays until its gauges have been set to zero.
+        tables.retain(|table| table.exported.is_some() || table.engine.strong_count() > 0);
     }
     let (name, engine) = (table.name().into(), table.engine.weak.clone());
-    tables.push(Tracked { name, engine, reported: None });
+    tables.push(Tracked { name, engine, exported: None });
 }
 
-/// Reports every table that has a name to the installed `metrics` recorder, with the label
-/// `table`. Call it before each scrape, or on a timer: reads and writes report nothing themselves.
+/// Exports every table that has a name to the installed `metrics` recorder, with the label
+/// `table`. Call it before each scrape, or on a timer: reads and writes export nothing themselves.
 ///
 /// Tables of one name add up. What a table counts between the last call and its drop is lost.
 ///
@@ -84,7 +84,7 @@ pub fn report_metrics() {
         let own = [len as u64, weight, engine.counters().queue_depth()];
         held.push(engine);
         *size = std::array::from_fn(|gauge| size[gauge].saturating_add(own[gauge]));
-        let before = table.reported.replace(stats).unwrap_or_default();
+        let before = table.exported.replace(stats).unwrap_or_default();
         for (name, _, _, read) in COUNTERS {
             counter!(name, "table" => table.name.clone())
                 .increment(read(&stats).saturating_sub(read(&before)));
