@@ -142,16 +142,6 @@ impl Error {
         self.downcast_ref().map(|InitError(error)| error)
     }
 
-    /// Ends a load whose caller stopped being polled. Its waiters ask again, so no user sees it.
-    #[cfg(feature = "shared")]
-    pub(crate) fn stalled() -> Self {
-        Self::caused(ErrorKind::Loader, "the load was given up", Stalled)
-    }
-
-    pub(crate) fn is_stalled(&self) -> bool {
-        self.downcast_ref::<Stalled>().is_some()
-    }
-
     pub(crate) fn timed_out(limit: Duration) -> Self {
         Self::new(ErrorKind::TimedOut, format!("the load took over {limit:?}"))
     }
@@ -195,14 +185,3 @@ impl fmt::Display for InitError {
 }
 
 impl std::error::Error for InitError {}
-
-#[derive(Debug)]
-struct Stalled;
-
-impl fmt::Display for Stalled {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("its caller has stalled")
-    }
-}
-
-impl std::error::Error for Stalled {}

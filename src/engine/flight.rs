@@ -20,6 +20,14 @@ pub(crate) type Outcome<V> = Result<Option<Slot<V>>, Failure<V>>;
 pub(crate) struct Failure<V> {
     pub(crate) error: Error,
     pub(crate) stale: Option<Slot<V>>,
+    /// The load never ran, so its waiters are to ask the table again and not return the error.
+    pub(crate) is_given_up: bool,
+}
+
+impl<V> Failure<V> {
+    pub(crate) fn new(error: Error, stale: Option<Slot<V>>) -> Self {
+        Self { error, stale, is_given_up: false }
+    }
 }
 
 /// How far a flight goes for its callers, least first. A caller joins only one that goes as far

@@ -303,7 +303,7 @@ impl<K: Key, V: Value> Claim<K, V> {
             };
             writer.remember(hash, key, absence.clone(), until.min(clock::after(now, span)));
         }
-        absence.map(|()| None).map_err(|error| Failure { error, stale })
+        absence.map(|()| None).map_err(|error| Failure::new(error, stale))
     }
 
     /// A load's answer is no caller's write, so a `compute` that it revoked stands again.
@@ -332,12 +332,23 @@ impl<K: Key, V: Value> Claim<K, V> {
         }
     }
 
-    /// Runs no user code that could keep the callers from an outcome.
+    /// Ends a load whose caller stopped being polled. Its waiters ask again, so none sees an error.
+    #[cfg(feature = "shared")]
+    pub(crate) fn give_up(&self) {
+        let error = Error::new(ErrorKind::Loader, "the load was given up: its caller has stalled");
+        self.end_in(Failure { error, stale: None, is_given_up: true });
+    }
+
     pub(crate) fn abandon(&self, error: Error) {
+        self.end_in(Failure::new(error, None));
+    }
+
+    /// Runs no user code that could keep the callers from an outcome.
+    fn end_in(&self, failure: Failure<V>) {
         if let Some(engine) = self.engine.upgrade() {
             self.end(&mut engine.write(self.hash));
         }
-        _ = self.flight.outcome.set(Err(Failure { error, stale: None }));
+        _ = self.flight.outcome.set(Err(failure));
     }
 }
 

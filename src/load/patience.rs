@@ -47,7 +47,7 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
             } else if alarm == deadline {
                 // The flight stays, so that its own timeout counts for `error_backoff`.
                 let (error, stale) = (Error::timed_out(engine.loading.timeout), self.stale());
-                return self.stand_in(Err(Failure { error, stale }));
+                return self.stand_in(Err(Failure::new(error, stale)));
             } else {
                 has_stalled = self.its_runtime(|its| engine.stalls.has_stalled(its));
             }
@@ -56,7 +56,7 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
             Error::new(ErrorKind::NoRuntime, "the load's Tokio runtime is no longer driven");
         let stale = self.stale();
         engine.write(self.hash).end_flight(self.hash, &self.flight);
-        self.stand_in(Err(Failure { error, stale }));
+        self.stand_in(Err(Failure::new(error, stale)));
     }
 
     /// Asks about the flight's runtime, if the caller has another to turn to.
@@ -98,7 +98,7 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
                 writer.end_flight(hash, flight);
                 drop(writer);
                 let error = Error::timed_out(engine.loading.timeout);
-                self.stand_in(Err(Failure { error, stale: None }));
+                self.stand_in(Err(Failure::new(error, None)));
                 return None;
             }
         }

@@ -56,7 +56,7 @@ impl<'a, K: Key, V: Value, S: Source> Reader<'a, K, V, S> {
     ) -> Answer<R> {
         match outcome {
             Ok(found) => Ok(found.as_ref().map(view)),
-            Err(Failure { stale: Some(slot), error })
+            Err(Failure { stale: Some(slot), error, .. })
                 if self.source.terms().guarantee > Guarantee::Looks
                     || error.kind() == ErrorKind::Overloaded =>
             {
@@ -125,7 +125,7 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
         seeker: &mut Seeker,
     ) -> Option<&'w Outcome<V>> {
         match waiter.flight.outcome.get()? {
-            Err(failure) if failure.error.is_stalled() => None,
+            Err(failure) if failure.is_given_up => None,
             outcome if !waiter.has_joined && !self.source.can_start_again() => Some(outcome),
             _ => waiter.outcome_for(seeker),
         }

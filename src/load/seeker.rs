@@ -48,7 +48,7 @@ impl Seeker {
             _ if has_joined && is_older && flight.is_outdated.load(SeqCst) => {}
             // Joining more loads that may find nothing could starve this caller too.
             Ok(None) if self.least < self.own.guarantee => self.least = self.own.guarantee,
-            Err(failure) if failure.error.is_stalled() => {}
+            Err(failure) if failure.is_given_up => {}
             // The init was cancelled, panicked or ran out of time.
             Err(failure) if flight.terms.is_init() && failure.error.of_init().is_none() => {}
             Err(_) if !flight.terms.fails_like(self.own) => self.foreign_errors += 1,

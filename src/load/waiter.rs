@@ -264,7 +264,7 @@ fn remembered<K: Key, V: Value>(
     match state.absence.as_ref()? {
         Ok(()) => (own.guarantee != Guarantee::Finds).then_some(Ok(None)),
         Err(error) if !own.is_init() && error.of_init().is_none() => {
-            Some(Err(Failure { error: error.clone(), stale: state.stale().cloned() }))
+            Some(Err(Failure::new(error.clone(), state.stale().cloned())))
         }
         // The error is not of the caller's type, so only a stale value can spare the source.
         Err(_) => {
@@ -287,7 +287,7 @@ pub(super) fn landed<V>(
 
 fn cycle<K, V>(engine: &Engine<K, V>) -> Failure<V> {
     let cause = format!("a load in table `{}` asked for a key that it is loading", engine.name);
-    Failure { error: Error::new(ErrorKind::Cycle, cause), stale: None }
+    Failure::new(Error::new(ErrorKind::Cycle, cause), None)
 }
 
 impl<K: Key, V: Value> Drop for Waiter<'_, K, V> {

@@ -85,7 +85,7 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
                     );
                 }
                 self.leases.release(&self.keys).await;
-                self.job.claims.iter().for_each(|claim| claim.abandon(Error::stalled()));
+                self.job.claims.iter().for_each(|claim| claim.give_up());
             }
             Some(Fallback::Init { ask, .. }) => {
                 ask.lock().take().map(|ask| ask.send(relay.clone()));
