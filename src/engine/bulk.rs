@@ -12,20 +12,11 @@ use crate::eviction::{Budget, Share};
 use crate::expiry::Flag;
 use crate::hash::KeyHash;
 use crate::pace::{ENTRIES_PER_YIELD, finishing};
-use crate::sync::{AtomicU32, AtomicUsize, Held, block_for};
+use crate::sync::{AtomicUsize, Held, block_for};
 use crate::{Key, Value};
 
 /// An entry that is updated this often while `retain` looks at it is deleted, as it was last told.
 const LOOKS_AT_ONE_ENTRY: usize = 16;
-
-/// The calls of `clear` and `retain` that are under way. A load that overlaps one may be made from
-/// an entry that it has yet to reach, and be stored in a shard that it has passed. So none is kept.
-#[derive(Default)]
-pub(super) struct Sweeps {
-    clears: AtomicUsize,
-    retains: AtomicUsize,
-    ended: AtomicU32,
-}
 
 impl<K: Key, V: Value> Engine<K, V> {
     pub(crate) fn is_being_cleared(&self) -> bool {

@@ -9,11 +9,10 @@ use std::sync::{Arc, OnceLock, Weak};
 use dashmap::{DashMap, Entry};
 use foldhash::fast::RandomState;
 
-use super::Engine;
+use crate::Key;
 use crate::catch_panic::catch_panic;
 use crate::clock::Tick;
-use crate::sync::Held;
-use crate::{Key, Value};
+use crate::sync::{Held, LockGroup};
 
 /// A map that has never had more locks than this is not worth shrinking.
 const FEW_LOCKS: usize = 64;
@@ -52,30 +51,35 @@ impl<K: Key> KeyLocks<K> {
     pub(crate) fn is_empty(&self) -> bool {
         self.map().is_empty()
     }
-}
 
-impl<K: Key, V: Value> Engine<K, V> {
     /// The key's lock, not yet taken. The last user to drop it takes it out of the map.
-    pub(crate) fn key_lock(&self, key: &K) -> impl Deref<Target = Arc<KeyLock>> + Send + Sync {
-        let (locks @ KeyLocks { users, peak, .. }, owned) = (&self.key_locks, key.clone());
-        let held = Held::new(self.locks);
-        let (lock, spare_key) = match locks.map().entry(owned) {
+    pub(crate) fn get(
+        &self,
+        key: &K,
+        table: &str,
+        group: LockGroup,
+    ) -> impl Deref<Target = Arc<KeyLock>> + Send + Sync {
+        let Self { users, peak, .. } = self;
+        // The clone is user code, which may call the table.
+        let owned = key.clone();
+        let held = Held::new(group);
+        let (lock, spare_key) = match self.map().entry(owned) {
             Entry::Occupied(found) => (found.get().clone(), Some(found.into_key())),
             Entry::Vacant(room) => (room.insert(Arc::default()).clone(), None),
         };
         drop(held);
-        catch_panic(&self.name, || drop(spare_key));
+        catch_panic(table, || drop(spare_key));
         peak.fetch_max(users.fetch_add(1, Relaxed) + 1, Relaxed);
         scopeguard::guard(lock, move |lock| {
             drop(lock);
             let left = users.fetch_sub(1, Relaxed) - 1;
-            catch_panic(&self.name, || {
+            catch_panic(table, || {
                 let _removed;
-                let _held = Held::new(self.locks);
-                _removed = locks.map().remove_if(key, |_, lock| Arc::strong_count(lock) == 1);
+                let _held = Held::new(group);
+                _removed = self.map().remove_if(key, |_, lock| Arc::strong_count(lock) == 1);
                 if left * 8 + FEW_LOCKS < peak.load(Relaxed) {
                     peak.store(left, Relaxed);
-                    locks.map().shrink_to_fit();
+                    self.map().shrink_to_fit();
                 }
             });
         })

@@ -18,6 +18,7 @@ mod shard;
 mod slot;
 mod state;
 mod succession;
+mod sweeps;
 #[cfg(test)]
 mod tests;
 mod waiting_loads;

@@ -1,18 +1,18 @@
 //! What a table's handles share.
 
 use std::hash::{BuildHasher, Hash};
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 
-use super::bulk::Sweeps;
-use super::key_locks::KeyLocks;
+use super::key_locks::{KeyLock, KeyLocks};
 use super::settings::{LoadSettings, Settings, ShareOf};
 use super::shard::Shard;
 use super::slot::Slot;
+use super::sweeps::Sweeps;
 use super::waiting_loads::WaitingLoads;
 use crate::clock::{Clock, NEVER};
 use crate::events::{Host, Hub, Outbox};
@@ -141,6 +141,10 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// Its address, which a load's `Weak` keeps from being reused.
     pub(crate) fn id(&self) -> usize {
         self.weak.as_ptr().addr()
+    }
+
+    pub(crate) fn key_lock(&self, key: &K) -> impl Deref<Target = Arc<KeyLock>> + Send + Sync {
+        self.key_locks.get(key, &self.name, self.locks)
     }
 
     pub(crate) fn shard_numbers(&self) -> Range<usize> {
