@@ -9,7 +9,8 @@ use std::time::Instant;
 use rustix::time::{ClockId, clock_getres};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::{CAN_PAUSE, EPOCH, suspension};
+use super::pausing::CAN_PAUSE;
+use super::{EPOCH, suspension};
 
 /// How many microseconds a thread believes that it is in a multi-thread runtime.
 const TRUST: u64 = 1_000;

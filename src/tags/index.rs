@@ -7,7 +7,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::is_sparse;
+use super::sparse::is_sparse;
 use crate::hash::KeyHash;
 
 struct Tagged<K> {

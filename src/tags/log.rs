@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::fast::RandomState;
 
-use super::is_sparse;
+use super::sparse::is_sparse;
 use crate::sync::{AtomicU64, AtomicUsize, Mutex};
 
 /// A bookmark that has seen more invalidations than this takes every tag for invalidated.

@@ -3,6 +3,7 @@
 
 mod index;
 mod log;
+mod sparse;
 
 use std::sync::Arc;
 
@@ -45,9 +46,4 @@ pub(crate) fn collect(tags: impl IntoIterator<Item: Into<String>>) -> Tags {
         }
     }
     Some(distinct)
-}
-
-/// Whether a collection should give memory back.
-fn is_sparse(len: usize, capacity: usize) -> bool {
-    len * 8 < capacity
 }
