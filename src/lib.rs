@@ -60,6 +60,8 @@
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]
 
+#[cfg(feature = "shared")]
+mod backoff;
 mod bounds;
 mod builder;
 mod cache;
@@ -83,9 +85,13 @@ mod model;
 mod monitoring;
 mod pace;
 #[cfg(feature = "shared")]
+mod remote;
+#[cfg(feature = "shared")]
 mod shared;
 mod stalls;
 mod stats;
+#[cfg(feature = "shared")]
+mod store;
 mod sync;
 mod table;
 mod tags;
@@ -107,6 +113,8 @@ pub use load::{BatchLoader, Loader};
 pub use monitoring::report_metrics;
 // The compiler quotes this line to a user who has turned on none of them.
 #[cfg(any(feature = "redis", feature = "postgres", feature = "shared"))]
-pub use shared::{Credentials, Expirations, SharedTable, Store, StoreBuilder};
+pub use shared::{Expirations, SharedTable};
 pub use stats::{Stats, TableInfo};
+#[cfg(any(feature = "redis", feature = "postgres", feature = "shared"))]
+pub use store::{Credentials, Store, StoreBuilder};
 pub use table::{Iter, LoadingTable, SyncTable, Table, WeakLoadingTable, WeakTable};

@@ -94,7 +94,7 @@ async fn main() -> Result<(), BoxError> {
         tracing::warn!("stopping with work still under way");
     }
     // Last, since the requests that were under way needed it.
-    store.close().await;
+    store.close().await?;
     println!("the store is closed");
     Ok(())
 }

@@ -3,8 +3,8 @@
 //! Whatever has a deadline has a timer under its hash, due no later than that deadline rounded up
 //! to a millisecond. Hits, later deadlines and removals leave timers alone: one that falls due
 //! early is filed again. When left-over ones pile up, all are set aside, and those that are still
-//! needed come back a slice at a time. That is a compaction, and the shard is due until it ends. The
-//! one exception is a shard that has put its distant timers off: see `Shard::unfiled_from`.
+//! needed come back a slice at a time. That is a compaction, and the shard is due until it ends.
+//! The one exception is a shard that has put its distant timers off: see `Shard::unfiled_from`.
 //!
 //! With one TTL, timers arrive in order and go through a queue. The rest go through a heap.
 

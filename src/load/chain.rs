@@ -161,8 +161,9 @@ impl<Of: Any + Send + Sync> Step<Of> {
     }
 }
 
-/// A chain waits for a flight or a key's lock, of any table, for as long as this lives. The function
-/// gives the step that it waits for. If asked to, it first marks a flight as holding up a batch.
+/// A chain waits for a flight or a key's lock, of any table, for as long as this lives. The
+/// function gives the step that it waits for. If asked to, it first marks a flight as holding up a
+/// batch.
 pub(super) struct Wait(Box<dyn Fn(bool) -> Option<Arc<Step>> + Send + Sync>);
 
 /// A wait that would never end, since it leads back to the chain that waits.

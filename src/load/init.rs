@@ -33,13 +33,21 @@ pub(crate) trait InitSource<K: Key, V: Value>: Source {
 
 pub(crate) enum Lead<K: Key, V: Value> {
     Caller(Claim<K, V>),
-    /// It looks elsewhere first, and sends a relay if it needs the init.
+    /// It looks elsewhere first, and sends a handoff if it needs the init.
     #[cfg_attr(not(feature = "shared"), expect(dead_code))]
-    Task(oneshot::Receiver<Relay<V>>, TaskEnd),
+    Task(oneshot::Receiver<Handoff<V>>),
+}
+
+/// A task's request that its caller run a closure, since only that can answer the task's one claim.
+pub(crate) struct Handoff<V> {
+    pub(crate) relay: Relay<V>,
+    /// Tells the task that the closure is about to run. It fails if the task has given up.
+    pub(crate) taken: oneshot::Sender<()>,
+    pub(crate) task_end: TaskEnd,
 }
 
 /// Its sender is dropped with the task.
-type TaskEnd = oneshot::Receiver<Infallible>;
+pub(crate) type TaskEnd = oneshot::Receiver<Infallible>;
 
 /// An init that fails with `E`, on a local table.
 pub(crate) struct Init<E, const BLOCKS: bool>(pub(crate) PhantomData<fn() -> E>);
@@ -167,12 +175,15 @@ impl<'a, K: Key, V: Value, S: InitSource<K, V>> Reader<'a, K, V, S> {
             },
         };
         let flight = claim.flight.clone();
-        let (asked, task_end) = match self.source.lead(engine, claim, purpose) {
+        let handoff = match self.source.lead(engine, claim, purpose) {
             Lead::Caller(claim) => return Continue(Landing::Claim(claim)),
-            Lead::Task(asked, task_end) => (asked, task_end),
+            Lead::Task(handoff) => handoff,
         };
-        match asked.await {
-            Ok(relay) => Continue(Landing::Relay(relay, flight, task_end)),
+        match handoff.await {
+            Ok(Handoff { relay, taken, task_end }) => {
+                _ = taken.send(());
+                Continue(Landing::Relay(relay, flight, task_end))
+            }
             Err(_) => {
                 let found = self.result(flight.outcome.get());
                 found.or_else(|| old.cloned().map(Ok)).map_or_else(unstored, Break)

@@ -1,4 +1,4 @@
-//! Changes that depend on the stored value: read it, decide, and swap it if it is still the same.
+//! Changes that depend on the stored value: read it, choose, and swap it if it is still the same.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -6,20 +6,36 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::store::{
-    Access, Action, EncodedKey, Leases, NewValue, Response, StoredExpiry, Swap, new_token,
+use super::SharedTable;
+use super::key_write::{IfFailed, KeyWrite, send};
+use super::leases::Leases;
+use super::limits::{describe, stored_expiry};
+use crate::backoff::Backoff;
+use crate::store::contract::{
+    Create, EntryId, Lookup, NewValue, Put, ReadMode, Stored, StoredExpiry, Swap, Token, new_token,
 };
-use super::{SharedTable, codec};
 use crate::{Entry, Error, Expiry, Key, Value};
 
-/// A node that has lost this often takes a turn, or nearer nodes could beat it for ever.
-const LOSSES_BEFORE_A_TURN: u32 = 2;
-/// The wait for another node's turn doubles from the first of these to the second.
-const TURN_PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(16)];
+/// A node that has lost this often takes the key's lock, or nearer nodes could beat it for ever.
+const LOSSES_BEFORE_LOCKING: u32 = 2;
+/// The waits for another node's lock.
+const FIRST_LOCK_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_LOCK_PAUSE: Duration = Duration::from_millis(16);
 
-pub(super) enum Verdict<V> {
+/// What the store held when it was asked.
+struct Seen<V> {
+    asked: Instant,
+    /// It is there even for a value that this node cannot read, or does not believe.
+    stamp: Option<Token>,
+    value: Option<V>,
+    /// It is there if `value` is.
+    stored: Option<Stored>,
+}
+
+/// What an atomic change makes of the value that it has seen.
+pub(super) enum Choice<V> {
     Leave,
     Delete,
     /// A live entry keeps its limits, and a new one gets this expiry.
@@ -36,7 +52,7 @@ where
     ///
     /// It is atomic across the fleet. It reads the store, never a copy or the loader, and runs `f`
     /// again if another write comes first. A call that returns `Ok` took effect once. One that
-    /// fails or is cancelled may have.
+    /// fails or is cancelled may have, and the node then removes a value that can be loaded again.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -52,12 +68,12 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let decide = |old: Option<V>| match old {
-            Some(old) => Verdict::Store(f(&old), Expiry::DEFAULT),
-            None => Verdict::Delete,
+        let choose = |old: Option<V>| match old {
+            Some(old) => Choice::Store(f(&old), Expiry::DEFAULT),
+            None => Choice::Delete,
         };
         let key = key.to_owned().into();
-        Ok(self.swap(key, decide).await?.map(|entry| entry.value))
+        Ok(self.replace(key, choose).await?.map(|entry| entry.value))
     }
 
     /// An [`update`](Self::update) that also creates the entry, with the expiry `if_new`. The
@@ -78,8 +94,8 @@ where
         mut f: impl FnMut(Option<&V>) -> V,
     ) -> Result<Entry<V>, Error> {
         let if_new = if_new.into();
-        let stored = self.swap(key, |old| Verdict::Store(f(old.as_ref()), if_new)).await?;
-        Ok(stored.expect("each verdict was to store"))
+        let stored = self.replace(key, |old| Choice::Store(f(old.as_ref()), if_new)).await?;
+        Ok(stored.expect("each choice was to store"))
     }
 
     /// Removes a live entry if `f` says so of its value, and gives that value. It is atomic as
@@ -103,92 +119,121 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let (key, mut deleted) = (key.to_owned().into(), None);
-        let decide = |old: Option<V>| {
+        let key = key.to_owned().into();
+        let mut deleted = None;
+        let choose = |old: Option<V>| {
             let stays = old.as_ref().is_some_and(|old| !f(old));
             deleted = old.filter(|_| !stays);
-            if stays { Verdict::Leave } else { Verdict::Delete }
+            if stays { Choice::Leave } else { Choice::Delete }
         };
-        self.swap(key, decide).await?;
+        self.replace(key, choose).await?;
         Ok(deleted)
     }
 
-    /// Gives the entry, if the last verdict was to store one.
+    /// A `swap` whose caller has found the old value wrong, and so must not leave it by failing.
+    async fn replace(
+        &self,
+        key: K,
+        choose: impl FnMut(Option<V>) -> Choice<V>,
+    ) -> Result<Option<Entry<V>>, Error> {
+        let whole_change = KeyWrite::begin(&self.node, key.clone(), IfFailed::RemoveReloadable)?;
+        let stored = self.swap(key, choose).await?;
+        whole_change.end();
+        Ok(stored)
+    }
+
+    /// Gives the entry, if the last choice was to store one.
     pub(super) async fn swap(
         &self,
         key: K,
-        mut decide: impl FnMut(Option<V>) -> Verdict<V>,
+        mut choose: impl FnMut(Option<V>) -> Choice<V>,
     ) -> Result<Option<Entry<V>>, Error> {
-        let (node, engine) = (&*self.node, &*self.table.engine);
-        let encoded = EncodedKey::from(codec::encode_key(&key)?);
+        let node = &*self.node;
+        let engine = &*self.table.engine;
+        let entry = node.entry(&key)?;
         node.admit()?;
-        let _under_way = node.admission.enter();
+        let _waiting = node.space.admission.count_caller();
         let key_lock = engine.key_lock(&key);
-        let _local_turn = key_lock.turn.lock().await;
+        let _turn = key_lock.turn.lock().await;
         let mut losses = 0;
         loop {
-            let turn = (losses >= LOSSES_BEFORE_A_TURN)
-                .then(|| Leases::for_turn(&node.store, &node.space));
-            let (asked, found) = self.read_for_swap(&encoded, turn.as_ref()).await?;
-            let (over, stored) = match found {
-                Response::Value(stored) => (Some(stored.stamp), Some(stored)),
-                Response::Doubted(stamp) => (Some(stamp), None),
-                _ => (None, None),
-            };
-            let (old, stored) = stored.and_then(|it| Some((node.decode(&it.bytes)?, it))).unzip();
-            let (bytes, expiry, entry) = match (decide(old), &stored) {
-                (Verdict::Leave, _) => return Ok(None),
+            let lock = (losses >= LOSSES_BEFORE_LOCKING).then(|| Leases::for_lock(&node.leases));
+            let seen = self.read_for_swap(&entry, lock.as_ref()).await?;
+            let stamp = lock.as_ref().map_or_else(new_token, |lock| lock.token);
+            let (value, new_entry) = match choose(seen.value) {
+                Choice::Leave => return Ok(None),
                 // A value that this node cannot read may be of use to others.
-                (Verdict::Delete, None) if over.is_some() => return Ok(None),
-                (Verdict::Delete, _) => (Vec::new(), StoredExpiry::OVER, None),
-                (Verdict::Store(value, if_new), stored) => {
-                    let (since, age, limits) = match stored {
-                        Some(stored) => (asked, stored.age, stored.limits()),
+                Choice::Delete if seen.stored.is_none() && seen.stamp.is_some() => return Ok(None),
+                Choice::Delete => {
+                    (NewValue { bytes: Vec::new(), expiry: StoredExpiry::OVER, stamp }, None)
+                }
+                Choice::Store(value, if_new) => {
+                    let (since, age, expiry) = match &seen.stored {
+                        Some(stored) => (seen.asked, stored.age, stored.limits()),
                         None => {
                             let expiry = engine.rules.choose(if_new, Some((&key, &value)));
-                            (Instant::now(), Duration::ZERO, StoredExpiry::of(expiry))
+                            (Instant::now(), Duration::ZERO, stored_expiry(expiry))
                         }
                     };
                     let bytes = node.encode(&key, &value, false)?;
-                    (bytes, limits, Some(describe(value, since, age, limits)))
+                    (NewValue { bytes, expiry, stamp }, Some(describe(value, since, age, expiry)))
                 }
             };
-            let stamp = turn.as_ref().map_or_else(new_token, |turn| turn.token);
-            let (value, keeps_limits) =
-                (NewValue { bytes, expiry, stamp, mark: 0 }, stored.is_some() && entry.is_some());
-            let swap = Action::Swap(Swap { value, over, keeps_limits });
-            if self.write(self.change(key.clone(), swap)).await? {
-                turn.map(|turn| turn.forget(&encoded));
-                return Ok(entry);
+            let keeps_limits = seen.stored.is_some() && new_entry.is_some();
+            if self.send_swap(key.clone(), value, seen.stamp, keeps_limits).await? {
+                // The swap has ended the lock.
+                if let Some(lock) = lock {
+                    lock.forget(&entry.key);
+                }
+                return Ok(new_entry);
             }
             losses += 1;
         }
     }
 
-    /// Gives the time of asking too.
     async fn read_for_swap(
         &self,
-        key: &EncodedKey,
-        turn: Option<&Leases>,
-    ) -> Result<(Instant, Response), Error> {
-        turn.inspect(|turn| turn.add(key.clone(), 0));
-        let (access, mut pause) =
-            (turn.map_or(Access::Peek, |it| Access::Turn(it.token)), TURN_PAUSES[0]);
+        entry: &EntryId,
+        lock: Option<&Leases>,
+    ) -> Result<Seen<V>, Error> {
+        let mut mode = ReadMode::Peek;
+        if let Some(lock) = lock {
+            // Before it is asked for, so that it is given up even if the answer is lost.
+            lock.add(entry.key.clone(), 0);
+            mode = ReadMode::Lock(lock.token);
+        }
+        let mut backoff = Backoff::starting_at(FIRST_LOCK_PAUSE);
         loop {
-            let (asked, found) = (Instant::now(), self.node.look(key, access).await?);
-            if !matches!(found, Response::Busy) {
-                return Ok((asked, found));
+            let nothing = Seen { asked: Instant::now(), stamp: None, value: None, stored: None };
+            match self.node.read_one(entry, mode).await? {
+                Lookup::Busy => backoff.pause(LONGEST_LOCK_PAUSE).await,
+                Lookup::Value(stored) => {
+                    let stamp = Some(stored.stamp);
+                    let value = self.node.decode(&stored.bytes);
+                    let stored = value.is_some().then_some(stored);
+                    return Ok(Seen { stamp, value, stored, ..nothing });
+                }
+                Lookup::Doubted(stamp) => return Ok(Seen { stamp: Some(stamp), ..nothing }),
+                Lookup::Missing | Lookup::Leased(_) | Lookup::Again(_) => return Ok(nothing),
             }
-            sleep(pause.mul_f64(fastrand::f64())).await;
-            pause = TURN_PAUSES[1].min(pause * 2);
         }
     }
-}
 
-/// An entry that had this age and these limits left at `asked`, and has just been written.
-pub(super) fn describe<V>(value: V, asked: Instant, age: Duration, left: StoredExpiry) -> Entry<V> {
-    let (accessed, deadline) = (Instant::now(), left.ttl.map(|ttl| asked + ttl));
-    let expires_at = deadline.into_iter().chain(left.idle.map(|idle| accessed + idle)).min();
-    let created = asked.checked_sub(age).unwrap_or(asked);
-    Entry { value, created, accessed, hits: 0, idle: left.idle, deadline, expires_at, stale: false }
+    /// Says whether it won. It leaves no copy: an `expire` keeps the stamp, so the deadline that
+    /// was read may be out of date.
+    async fn send_swap(
+        &self,
+        key: K,
+        value: NewValue,
+        over: Option<Token>,
+        keeps_limits: bool,
+    ) -> Result<bool, Error> {
+        let engine = &*self.table.engine;
+        let write = KeyWrite::begin(&self.node, key, IfFailed::Nothing)?;
+        let put = Put { entry: write.entry.clone(), value, notice: write.notice() };
+        match over {
+            Some(over) => send(engine, write, Swap { put, over, keeps_limits }, |_| false).await,
+            None => send(engine, write, Create(put), |_| false).await,
+        }
+    }
 }

@@ -73,13 +73,7 @@ impl<K: Key + Serialize + DeserializeOwned, V: Value, L> Builder<K, V, L> {
         self.settings.is_shared = true;
         let keep_reports_for = self.keep_reports_for;
         let (table, state) = self.finish();
-        let node = Node::join(
-            &table.engine,
-            table.dispatcher.clone(),
-            store,
-            loader(state),
-            keep_reports_for,
-        )?;
+        let node = Node::join(&table, store, loader(state), keep_reports_for)?;
         Ok(SharedTable { node, table })
     }
 }

@@ -4,13 +4,13 @@ use scopeguard::{ScopeGuard, guard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::change::Change;
-use super::pacing::Group;
-use super::store::{Action, EncodedKey, Reach};
-use super::{SharedTable, codec};
+use super::SharedTable;
+use super::key_write::{IfFailed, KeyWrite, send_all};
+use super::pacing::CallGroup;
 use crate::catch_panic::catch_panic;
 use crate::stats::Counter;
-use crate::{Error, ErrorKind, Expiry, Key, Value};
+use crate::store::contract::{Invalidation, Operation, Set, Target};
+use crate::{Error, Expiry, Key, Value};
 
 impl<K, V> SharedTable<K, V>
 where
@@ -34,9 +34,11 @@ where
     /// ```
     pub async fn set_many(&self, entries: impl IntoIterator<Item = (K, V)>) -> Result<(), Error> {
         let entries = entries.into_iter().collect();
-        let set = |key, value| self.put(Action::Set, key, value, Expiry::DEFAULT);
-        let is_owed = |was_refused: bool| self.node.space.has_loader && !was_refused;
-        self.apply_in_groups(entries, set, is_owed).await.map(drop)
+        let set = |write: &mut KeyWrite<'_, K, V>, value| {
+            let put = write.put(&self.table.engine, value, Expiry::DEFAULT)?;
+            Ok((put.value.bytes.len(), Set(put)))
+        };
+        self.write_in_groups(entries, IfFailed::RemoveReloadable, set, |()| true).await.map(drop)
     }
 
     /// Removes many keys in few round trips, and says how many were live.
@@ -54,8 +56,8 @@ where
     /// ```
     pub async fn delete_many(&self, keys: impl IntoIterator<Item = K>) -> Result<u64, Error> {
         let keys = keys.into_iter().map(|key| (key, ())).collect();
-        self.apply_in_groups(keys, |key, ()| self.change(key, Action::Delete(Reach::Any)), |_| true)
-            .await
+        let delete = |write: &mut KeyWrite<'_, K, V>, ()| Ok((0, write.delete()));
+        self.write_in_groups(keys, IfFailed::RepeatDelete, delete, |was_live| *was_live).await
     }
 
     /// Deletes every entry of this table, on every node. It is not atomic. If it fails or is
@@ -74,15 +76,18 @@ where
     #[doc(alias("invalidate_all", "retain"))]
     pub async fn clear(&self) -> Result<(), Error> {
         let node = &*self.node;
-        let unsettled = guard((), |()| {
+        // It is dropped after the call below, so the next read already doubts what the store holds.
+        let unfinished = guard((), |()| {
             node.disown_writes();
-            node.drop_copies();
+            node.follower.drop_all();
         });
-        let cleared = node.store.tier.clear(node.space.clone(), node.notice(None)).await;
+        let invalidation = Invalidation { space: node.space.clone(), target: Target::WholeTable };
+        let notice = invalidation.notice(node.origin());
+        let cleared = node.store.invalidate(invalidation, notice).await;
         cleared.inspect_err(|_| node.count(Counter::StoreErrors, 1))?;
-        node.pending.lock().clear();
+        node.end_all_writes();
         self.table.clear().await;
-        ScopeGuard::into_inner(unsettled);
+        ScopeGuard::into_inner(unfinished);
         Ok(())
     }
 
@@ -108,47 +113,45 @@ where
         if !node.space.is_tagged {
             return Err(node.lacks("invalidate_tag", "tags_by"));
         }
-        let invalidated = node.store.invalidate(node.space.clone(), tag).await;
+        let invalidated = node.store.invalidate_tag_in(node.space.clone(), tag).await;
         invalidated.inspect_err(|_| node.count(Counter::StoreErrors, 1))
     }
 
-    /// It stops at the first group that fails. `is_owed` says whether the keys that are left are
-    /// then to be deleted, given whether that group was refused as `Overloaded`.
-    async fn apply_in_groups<T>(
+    /// `prepare` gives the size of an item's value, and its operation. This counts the outputs that
+    /// are `is_done`, and stops at the first group that fails.
+    async fn write_in_groups<T, O: Operation>(
         &self,
         items: Vec<(K, T)>,
-        change: impl Fn(K, T) -> Result<Change<K, V>, Error>,
-        is_owed: impl Fn(bool) -> bool,
+        if_failed: IfFailed,
+        prepare: impl Fn(&mut KeyWrite<'_, K, V>, T) -> Result<(usize, O), Error>,
+        is_done: fn(&O::Output) -> bool,
     ) -> Result<u64, Error> {
-        let mut progress = guard((items.into_iter(), false), |(left, was_refused)| {
-            let keys = left.map(|(key, _)| key);
-            catch_panic(&self.node.name, || self.forgo(keys, is_owed(was_refused)));
+        let node = &*self.node;
+        // Each key that is never sent counts as a write that failed.
+        let mut left = guard(items.into_iter(), |left| {
+            for (key, _) in left {
+                catch_panic(&node.name, || drop(KeyWrite::begin(node, key, if_failed)));
+            }
         });
-        let (left, was_refused) = &mut *progress;
-        let (mut done, mut unencodable) = (0, None);
+        let mut done = 0;
+        let mut unencodable = None;
         while left.len() > 0 {
-            let mut group = Group::default();
-            let full = left.find_map(|(key, item)| {
-                let change = change(key, item).map_err(|error| unencodable.get_or_insert(error));
-                change.ok().and_then(|change| group.push(change.request.bytes(), change))
-            });
-            let applied = self.apply(full.unwrap_or_else(|| group.take())).await;
-            let responses = applied
-                .inspect_err(|error| *was_refused = error.kind() == ErrorKind::Overloaded)?;
-            done += responses.iter().filter(|response| response.is_done()).count() as u64;
+            let mut group = CallGroup::default();
+            while !group.is_full()
+                && let Some((key, item)) = left.next()
+            {
+                let added = KeyWrite::begin(node, key, if_failed).and_then(|mut write| {
+                    let (value_bytes, operation) = prepare(&mut write, item)?;
+                    group.push(write.entry.key.len() + value_bytes, (write, operation));
+                    Ok(())
+                });
+                if let Err(error) = added {
+                    unencodable.get_or_insert(error);
+                }
+            }
+            let outputs = send_all(&self.table.engine, group.take(), is_done).await?;
+            done += outputs.iter().filter(|output| is_done(output)).count() as u64;
         }
         unencodable.map_or(Ok(done), Err)
-    }
-
-    /// Leaves keys that were never sent as a failed write would.
-    fn forgo(&self, keys: impl Iterator<Item = K>, is_owed: bool) {
-        let node = &*self.node;
-        for key in keys {
-            let Ok(encoded) = codec::encode_key(&key).map(EncodedKey::from) else { continue };
-            if is_owed {
-                node.store.tier.owe(&node.space, encoded.clone());
-            }
-            node.drop_copy(&key, &encoded);
-        }
     }
 }

@@ -1,36 +1,29 @@
 //! Counters. The increments that wait for one key go to the store as one change.
 
-use std::collections::HashMap;
-
 use scopeguard::{ScopeGuard, guard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::atomic::{Verdict, describe};
-use super::store::{Action, EncodedKey, NewValue, Response, StoredExpiry, new_token};
-use super::{SharedTable, codec};
+use super::SharedTable;
+use super::atomic::Choice;
+use super::increments::WaitingIncrement;
+use super::key_write::{IfFailed, KeyWrite, send};
+use super::limits::{describe, stored_expiry};
+use crate::store::codec::{Envelope, value_header};
+use crate::store::contract::{EncodedKey, Increment, NewValue, Put, new_token};
 use crate::{Entry, Error, ErrorKind, Expiry, Key};
 
 /// A server adds only what cannot take a count past the 53 bits that it computes exactly.
 const LARGEST_STEP: u64 = 1 << 32;
 
-/// The increments for each key that has a task.
-pub(super) type Increments = HashMap<EncodedKey, Vec<Increment>>;
-
-pub(super) struct Increment {
-    by: i64,
-    if_new: Expiry,
-    reply: oneshot::Sender<Result<Entry<i64>, Error>>,
-}
-
 impl<K: Key + Serialize + DeserializeOwned> SharedTable<K, i64> {
     /// Adds `by` to a counter, and gives its entry with this call's total. An absent counter starts
     /// at 0, with the expiry `if_new`. A live one keeps its fixed deadline. The sum saturates.
     ///
-    /// It is atomic as [`update`](Self::update) is. Calls for one key share round trips, so a hot
-    /// key is cheap.
+    /// It is atomic as [`update`](Self::update) is, but one that fails leaves the count in place.
+    /// Calls for one key share round trips, so a hot key is cheap.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -47,20 +40,18 @@ impl<K: Key + Serialize + DeserializeOwned> SharedTable<K, i64> {
         by: i64,
         if_new: impl Into<Expiry>,
     ) -> Result<Entry<i64>, Error> {
-        let (node, engine) = (&*self.node, &*self.table.engine);
-        let encoded = EncodedKey::from(codec::encode_key(&key)?);
+        let node = &*self.node;
+        let engine = &*self.table.engine;
+        let encoded = node.entry(&key)?.key;
         let if_new = engine.rules.choose(if_new.into(), Some((&key, &by)));
         node.admit()?;
-        let (_under_way, (reply, answer)) = (node.admission.enter(), oneshot::channel());
-        let is_first = {
-            let mut all = node.increments.lock();
-            let is_first = !all.contains_key(&encoded);
-            all.entry(encoded.clone()).or_default().push(Increment { by, if_new, reply });
-            is_first
-        };
-        if is_first {
+        let _waiting = node.space.admission.count_caller();
+        let (reply, answer) = oneshot::channel();
+        if node.increments.push(&encoded, WaitingIncrement { by, if_new, reply }) {
             let task = self.send_increments(key, encoded);
-            engine.tasks.runtime().map(|runtime| runtime.spawn(task));
+            if let Some(runtime) = engine.tasks.runtime() {
+                runtime.spawn(task);
+            }
         }
         let cause = "an increment needs a Tokio runtime, and a `tags_by` that does not panic";
         answer.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::NoRuntime, cause)))
@@ -69,13 +60,14 @@ impl<K: Key + Serialize + DeserializeOwned> SharedTable<K, i64> {
     /// Dropping it fails the increments that wait.
     fn send_increments(&self, key: K, encoded: EncodedKey) -> impl Future<Output = ()> + use<K> {
         let serving = guard((self.clone(), encoded), |(table, encoded)| {
-            table.node.increments.lock().remove(&encoded);
+            table.node.increments.fail(&encoded);
         });
         async move {
-            while let Some(batch) = serving.0.next_increments(&serving.1) {
-                let added = serving.0.add(&key, &batch).await;
+            let (table, encoded) = &*serving;
+            while let Some(batch) = table.node.increments.take(encoded) {
+                let added = table.add(&key, &batch).await;
                 let mut count = added.as_ref().map_or(0, |(before, _)| *before);
-                for Increment { by, reply, .. } in batch {
+                for WaitingIncrement { by, reply, .. } in batch {
                     count = count.saturating_add(by);
                     _ = reply.send(added.clone().map(|(_, entry)| Entry { value: count, ..entry }));
                 }
@@ -86,50 +78,41 @@ impl<K: Key + Serialize + DeserializeOwned> SharedTable<K, i64> {
         }
     }
 
-    /// With none left, the key has no task any more.
-    fn next_increments(&self, key: &EncodedKey) -> Option<Vec<Increment>> {
-        let mut all = self.node.increments.lock();
-        let mut batch = std::mem::take(all.get_mut(key)?);
-        batch.retain(|increment| !increment.reply.is_closed());
-        if batch.is_empty() {
-            all.remove(key);
-            return None;
-        }
-        Some(batch)
-    }
-
     /// Gives the count before them, and the entry after.
-    async fn add(&self, key: &K, batch: &[Increment]) -> Result<(i64, Entry<i64>), Error> {
+    async fn add(&self, key: &K, batch: &[WaitingIncrement]) -> Result<(i64, Entry<i64>), Error> {
         if let Some(added) = self.add_on_the_server(key, batch).await? {
             return Ok(added);
         }
         let mut before = 0;
-        let decide = |old: Option<i64>| {
+        let choose = |old: Option<i64>| {
             before = old.unwrap_or(0);
             let after = batch.iter().fold(before, |count, it| count.saturating_add(it.by));
-            Verdict::Store(after, batch[0].if_new)
+            Choice::Store(after, batch[0].if_new)
         };
-        let stored = self.swap(key.clone(), decide).await?;
-        Ok((before, stored.expect("each verdict was to store")))
+        let stored = self.swap(key.clone(), choose).await?;
+        Ok((before, stored.expect("each choice was to store")))
     }
 
     /// `None` if it cannot, and has changed nothing.
     async fn add_on_the_server(
         &self,
         key: &K,
-        batch: &[Increment],
+        batch: &[WaitingIncrement],
     ) -> Result<Option<(i64, Entry<i64>)>, Error> {
-        let (node, expiry) = (&*self.node, StoredExpiry::of(batch[0].if_new));
+        let node = &*self.node;
+        let expiry = stored_expiry(batch[0].if_new);
         let is_small = batch.iter().all(|it| it.by.unsigned_abs() < LARGEST_STEP);
-        if !node.store.tier.can_add() || node.space.is_indexed() || !is_small || expiry.is_over() {
+        if !node.store.can_add() || node.space.is_indexed() || !is_small || expiry.is_over() {
             return Ok(None);
         }
         let sum: i64 = batch.iter().map(|it| it.by).sum();
-        let value = NewValue { bytes: sum.to_string().into(), expiry, stamp: new_token(), mark: 0 };
-        let (asked, change) = (Instant::now(), self.change(key.clone(), Action::Increment(value))?);
-        let Some(Response::Value(stored)) = self.apply(vec![change]).await?.pop() else {
-            return Ok(None);
-        };
+        let bytes = value_header(Envelope { digests: &[], is_reloadable: node.space.has_loader });
+        let value = NewValue { bytes, expiry, stamp: new_token() };
+        let write = KeyWrite::begin(node, key.clone(), IfFailed::Nothing)?;
+        let put = Put { entry: write.entry.clone(), value, notice: write.notice() };
+        let asked = Instant::now();
+        let added = send(&self.table.engine, write, Increment { put, by: sum }, |_| false).await?;
+        let Some(stored) = added else { return Ok(None) };
         let unreadable = || Error::new(ErrorKind::Codec, "the store's count is no integer");
         let after: i64 = node.decode(&stored.bytes).ok_or_else(unreadable)?;
         Ok(Some((after - sum, describe(after, asked, stored.age, stored.limits()))))

@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 use tokio::task::coop;
 
 use super::SharedTable;
-use super::store::{Claims, Report};
+use super::checkouts::Checkouts;
+use crate::store::contract::Report;
 use crate::{Error, ErrorKind, Key, Value};
 
 type Decode<K, V> = Box<dyn Fn(&Report) -> Option<(K, V)> + Send + Sync>;
@@ -33,7 +34,7 @@ type Decode<K, V> = Box<dyn Fn(&Report) -> Option<(K, V)> + Send + Sync>;
 /// # Ok(()) }
 /// ```
 pub struct Expirations<K, V> {
-    claims: Claims,
+    checkouts: Checkouts,
     decode: Decode<K, V>,
 }
 
@@ -67,9 +68,9 @@ where
         }
         let no_runtime = || Error::new(ErrorKind::NoRuntime, "expirations need a Tokio runtime");
         let runtime = self.table.engine.tasks.runtime().ok_or_else(no_runtime)?;
-        let claims = Claims::new(&node.store, &node.space, &runtime);
+        let checkouts = Checkouts::new(&node.store, &node.space, &runtime);
         let decode = move |it: &Report| Some((node.decode_key(&it.key)?, node.decode(&it.bytes)?));
-        Ok(Expirations { claims, decode: Box::new(decode) })
+        Ok(Expirations { checkouts, decode: Box::new(decode) })
     }
 }
 
@@ -99,7 +100,9 @@ impl<K, V> Stream for Expirations<K, V> {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<(K, V)>> {
         loop {
             let budget = ready!(coop::poll_proceed(cx));
-            let Some(report) = ready!(self.claims.poll_next(cx)) else { return Poll::Ready(None) };
+            let Some(report) = ready!(self.checkouts.poll_next(cx)) else {
+                return Poll::Ready(None);
+            };
             budget.made_progress();
             if let Some(entry) = (self.decode)(&report) {
                 return Poll::Ready(Some(entry));

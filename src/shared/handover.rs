@@ -1,78 +1,42 @@
-//! Calls a caller's closure only once its load is needed. The closure may borrow, so it cannot go
-//! to the load's task.
+//! The store, with a caller's closure behind it: a `get_or_load` or an init.
+//!
+//! The closure may borrow, so it cannot go to the task that asks the store and holds the lease.
+//! That task sends its caller a `Handoff` if the store lacks the key.
 
-use std::sync::Arc;
+use std::marker::PhantomData;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use futures::FutureExt;
 use tokio::sync::oneshot;
 
-use super::codec::Serde;
 use super::fetch::{Fallback, Fetch};
 use super::node::Node;
 use crate::clock::Tick;
-use crate::engine::{Distrust, Flight, Guarantee, Terms};
-use crate::load::{Job, Load, Source, TaskSource, UserLoader};
-use crate::sync::Mutex;
+use crate::engine::{Distrust, Engine, Guarantee, Runner, Terms};
+use crate::load::{
+    Claim, Dispatcher, Handoff, InitSource, Job, Lead, Load, Purpose, Source, TaskSource,
+    UserLoader,
+};
+use crate::store::codec::Serde;
 use crate::{Key, Value};
 
-/// A caller that takes longer to make its load may never be polled again, and loses its turn.
-const PATIENCE: Duration = Duration::from_millis(100);
-
-/// The store, with a caller's closure behind it. If the caller leaves before the store has
-/// answered, as it does after a hit that starts a refresh, the closure is called then.
-pub(super) struct Handover<'a, K, V, M: FnOnce() -> Load<V>> {
+/// `C` is an `InitClosure` or a `LoadClosure`.
+pub(super) struct Handover<'a, K, V, C> {
     node: &'a Arc<Node<K, V>>,
-    make: Option<M>,
-    offer: Option<Box<Offer<V>>>,
+    closure: C,
 }
 
-/// The caller's end of a `Promise`.
-struct Offer<V> {
-    flight: Arc<Flight<V>>,
-    asked: futures::future::Fuse<oneshot::Receiver<()>>,
-    give: Option<oneshot::Sender<Load<V>>>,
-    /// It was made just as the task gave up. The lock only makes it `Sync`.
-    too_late: Mutex<Option<Load<V>>>,
+trait HasTerms {
+    fn terms() -> Terms;
 }
 
-/// A load that its caller will make when asked.
-pub(super) struct Promise<V> {
-    ask: oneshot::Sender<()>,
-    given: oneshot::Receiver<Load<V>>,
-}
-
-impl<V> Promise<V> {
-    pub(super) async fn redeem(mut self) -> Option<Load<V>> {
-        _ = self.ask.send(());
-        if let Ok(given) = tokio::time::timeout(PATIENCE, &mut self.given).await {
-            return given.ok();
-        }
-        self.given.close();
-        self.given.try_recv().ok()
-    }
-}
-
-impl<'a, K, V, M: FnOnce() -> Load<V>> Handover<'a, K, V, M> {
-    pub(super) fn new(node: &'a Arc<Node<K, V>>, make: M) -> Self {
-        Self { node, make: Some(make), offer: None }
-    }
-
-    fn hand_over(&mut self) {
-        if let Some(offer) = self.offer.as_mut().filter(|offer| !offer.flight.outcome.initialized())
-            && let Some((give, make)) = offer.give.take().zip(self.make.take())
-        {
-            *offer.too_late.lock() = give.send(make()).err();
-        }
-    }
-}
-
-impl<K: Key + Serde, V: Value, M: FnOnce() -> Load<V>> Source for Handover<'_, K, V, M> {
+impl<K: Key + Serde, V: Value, C: HasTerms> Source for Handover<'_, K, V, C> {
     fn terms(&self) -> Terms {
-        Terms::of_task(Guarantee::Finds)
+        C::terms()
     }
 
+    #[inline]
     fn trusts_entries(&self, now: Tick) -> bool {
         self.node.trusts_entries(now)
     }
@@ -82,37 +46,120 @@ impl<K: Key + Serde, V: Value, M: FnOnce() -> Load<V>> Source for Handover<'_, K
     }
 }
 
-impl<K: Key + Serde, V: Value + Serde, M: FnOnce() -> Load<V>> TaskSource<K, V>
-    for Handover<'_, K, V, M>
+/// An init that fails with `E`. Its reader keeps it and runs it.
+pub(super) struct InitClosure<E>(PhantomData<fn() -> E>);
+
+impl<E: 'static> HasTerms for InitClosure<E> {
+    fn terms() -> Terms {
+        Terms::of_init::<E>(Runner::Caller)
+    }
+}
+
+impl<'a, K, V, E> Handover<'a, K, V, InitClosure<E>> {
+    pub(super) fn for_init(node: &'a Arc<Node<K, V>>) -> Self {
+        Self { node, closure: InitClosure(PhantomData) }
+    }
+}
+
+impl<K: Key + Serde, V: Value + Serde, E: 'static> InitSource<K, V>
+    for Handover<'_, K, V, InitClosure<E>>
 {
-    fn start(&mut self, job: Arc<Job<K, V>>) {
-        // A caller that has lost its turn once makes its load first, and so cannot lose another.
-        if let Some(offer) = self.offer.take() {
-            let load = offer.too_late.lock().take().or_else(|| self.make.take().map(|make| make()));
-            return Fetch::start(self.node, job, Some(Fallback::Loader(UserLoader::once(load))));
+    fn lead(&self, engine: &Engine<K, V>, claim: Claim<K, V>, purpose: Purpose) -> Lead<K, V> {
+        let (fallback, handoff) = Fallback::to_caller();
+        if let Some(job) = Job::new(engine, vec![claim], purpose) {
+            Fetch::start(self.node, job, Some(fallback));
         }
-        let ((ask, asked), (give, given)) = (oneshot::channel(), oneshot::channel());
-        let (flight, too_late) = (job.claims[0].flight.clone(), Mutex::default());
-        self.offer =
-            Some(Box::new(Offer { flight, asked: asked.fuse(), give: Some(give), too_late }));
-        let promise = Mutex::new(Some(Promise { ask, given }));
-        Fetch::start(self.node, job, Some(Fallback::Promised(promise)));
+        Lead::Task(handoff)
     }
+}
 
-    fn can_start_again(&self) -> bool {
-        self.make.is_some()
-    }
+/// Makes a load that runs in a task. If the caller leaves before the store has answered, as it does
+/// after a hit that starts a refresh, the closure is called then.
+pub(super) struct LoadClosure<K: Key, V: Value, M: FnOnce() -> Load<V>> {
+    make: Option<M>,
+    /// Boxed, so that a hit's future stays small.
+    offer: Option<Box<Offer<K, V>>>,
+    has_offered: bool,
+}
 
-    fn assist(&mut self, cx: &mut Context<'_>) {
-        let asked = self.offer.as_mut().map(|offer| offer.asked.poll_unpin(cx));
-        if asked == Some(Poll::Ready(Ok(()))) {
-            self.hand_over();
+/// A job whose task may yet ask for the load.
+struct Offer<K: Key, V: Value> {
+    /// Weak, so that its claim ends with its task even if the caller is never polled again.
+    job: Weak<Job<K, V>>,
+    dispatcher: Dispatcher<K, V>,
+    handoff: oneshot::Receiver<Handoff<V>>,
+}
+
+impl<K: Key, V: Value> Offer<K, V> {
+    /// `make` is not called if the task has given up waiting.
+    fn answer(&self, handoff: Handoff<V>, make: impl FnOnce() -> Option<Load<V>>) {
+        if let Some(job) = self.job.upgrade()
+            && handoff.taken.send(()).is_ok()
+        {
+            let loader = UserLoader::once(make());
+            self.dispatcher.dispatch(&job, &[0], &loader, Some(&handoff.relay));
         }
     }
 }
 
-impl<K, V, M: FnOnce() -> Load<V>> Drop for Handover<'_, K, V, M> {
+impl<K: Key, V: Value, M: FnOnce() -> Load<V>> HasTerms for LoadClosure<K, V, M> {
+    fn terms() -> Terms {
+        Terms::of_task(Guarantee::Finds)
+    }
+}
+
+impl<'a, K: Key, V: Value, M: FnOnce() -> Load<V>> Handover<'a, K, V, LoadClosure<K, V, M>> {
+    pub(super) fn for_load(node: &'a Arc<Node<K, V>>, make: M) -> Self {
+        Self { node, closure: LoadClosure { make: Some(make), offer: None, has_offered: false } }
+    }
+}
+
+impl<K: Key + Serde, V: Value + Serde, M: FnOnce() -> Load<V>> TaskSource<K, V>
+    for Handover<'_, K, V, LoadClosure<K, V, M>>
+{
+    fn start(&mut self, job: Arc<Job<K, V>>) {
+        let closure = &mut self.closure;
+        // A caller that was too slow once makes its load first, and so cannot be too slow again.
+        if std::mem::replace(&mut closure.has_offered, true) {
+            closure.offer = None;
+            let loader = UserLoader::once(closure.make.take().map(|make| make()));
+            return Fetch::start(self.node, job, Some(Fallback::Loader(loader)));
+        }
+        let (fallback, handoff) = Fallback::to_caller();
+        let dispatcher = self.node.dispatcher.clone();
+        closure.offer = Some(Box::new(Offer { job: Arc::downgrade(&job), dispatcher, handoff }));
+        Fetch::start(self.node, job, Some(fallback));
+    }
+
+    fn can_start_again(&self) -> bool {
+        self.closure.make.is_some()
+    }
+
+    fn assist(&mut self, cx: &mut Context<'_>) {
+        let closure = &mut self.closure;
+        if let Some(offer) = &mut closure.offer
+            && let Poll::Ready(handoff) = offer.handoff.poll_unpin(cx)
+        {
+            if let Ok(handoff) = handoff {
+                offer.answer(handoff, || closure.make.take().map(|make| make()));
+            }
+            closure.offer = None;
+        }
+    }
+}
+
+impl<K: Key, V: Value, M: FnOnce() -> Load<V>> Drop for LoadClosure<K, V, M> {
     fn drop(&mut self) {
-        self.hand_over();
+        let Some(mut offer) = self.offer.take() else { return };
+        let Some(job) = offer.job.upgrade() else { return };
+        if job.claims[0].flight.outcome.initialized() {
+            return;
+        }
+        let load = self.make.take().map(|make| make());
+        job.spawn(async move {
+            if let Ok(handoff) = (&mut offer.handoff).await {
+                offer.answer(handoff, || load);
+            }
+        });
     }
 }

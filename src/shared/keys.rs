@@ -1,16 +1,14 @@
 //! Lists the keys in the store, a page at a time.
 
-use std::sync::Arc;
-
 use futures::{Stream, TryStreamExt, stream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::SharedTable;
-use super::codec::Serde;
 use super::node::Node;
-use super::pacing::Group;
-use super::store::{Access, Action, EncodedKey, Read, Request, Response};
+use super::pacing::CallGroup;
+use crate::store::codec::Serde;
+use crate::store::contract::{EncodedKey, KeyPage, List, Lookup, Read, ReadMode};
 use crate::{Error, Key, Value};
 
 impl<K, V> SharedTable<K, V>
@@ -36,12 +34,8 @@ where
         let start = (self.node.clone(), Some(Vec::new()));
         let pages = stream::try_unfold(start, |(node, cursor)| async move {
             let Some(cursor) = cursor else { return Ok(None) };
-            let list = Request::quiet(&node.space, Arc::default(), Action::List { cursor });
-            let Some(Response::Keys { keys, next }) =
-                node.call(vec![list]).await.pop().transpose()?
-            else {
-                return Ok(None);
-            };
+            let list = List { space: node.space.clone(), cursor };
+            let KeyPage { keys, next } = node.call_one(list).await?;
             let live = node.live_among(keys).await?;
             let keys = Vec::from_iter(live.iter().filter_map(|key| node.decode_key(key)).map(Ok));
             Ok::<_, Error>(Some((stream::iter(keys), (node, next))))
@@ -50,25 +44,28 @@ where
     }
 }
 
-impl<K: Key + Serde, V: Value> Node<K, V> {
-    /// Only a read knows of debts and lost tags. A large value is fetched only for its tags.
+impl<K: Key + Serde, V: Value + Serde> Node<K, V> {
+    /// Only a read knows of pending invalidations and lost tags. A large value is fetched only for
+    /// its tags.
     async fn live_among(&self, keys: Vec<EncodedKey>) -> Result<Vec<EncodedKey>, Error> {
-        let (mut live, mut unknown) =
-            (Vec::new(), Vec::from_iter(keys.into_iter().map(|key| (key, 0))));
+        let mut live = Vec::new();
+        // Each with the size that its value is expected to have.
+        let mut unknown = Vec::from_iter(keys.into_iter().map(|key| (key, 0)));
         while !unknown.is_empty() {
-            let mut group = Group::default();
-            let full = std::iter::from_fn(|| unknown.pop()).find_map(|(key, expected_bytes)| {
-                let peek = Action::Read(Read { access: Access::Peek, over: None, expected_bytes });
-                let request = Request::quiet(&self.space, key.clone(), peek);
-                group.push(request.bytes(), (key, request))
-            });
-            let (keys, peeks): (Vec<_>, _) =
-                full.unwrap_or_else(|| group.take()).into_iter().unzip();
-            for (key, answer) in keys.into_iter().zip(self.call(peeks).await) {
-                match answer? {
-                    Response::Again(size) if self.space.is_tagged => unknown.push((key, size)),
-                    Response::Again(_) | Response::Value(_) => live.push(key),
-                    _ => {}
+            let mut group = CallGroup::default();
+            while !group.is_full()
+                && let Some((key, expected_bytes)) = unknown.pop()
+            {
+                let entry = self.entry_at(key.clone());
+                let peek = Read { entry, mode: ReadMode::Peek, over: None, expected_bytes };
+                group.push(key.len() + expected_bytes, (key, peek));
+            }
+            let (keys, peeks): (Vec<_>, _) = group.take().into_iter().unzip();
+            for (key, found) in keys.into_iter().zip(self.read(peeks).await) {
+                match found? {
+                    Lookup::Again(size) if self.space.is_tagged => unknown.push((key, size)),
+                    Lookup::Again(_) | Lookup::Value(_) => live.push(key),
+                    Lookup::Missing | Lookup::Doubted(_) | Lookup::Leased(_) | Lookup::Busy => {}
                 }
             }
         }

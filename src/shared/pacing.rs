@@ -8,23 +8,25 @@ const BYTES_PER_CALL: usize = 4 << 20;
 const LARGEST_TYPICAL: usize = 256 << 10;
 
 /// Gathers the items of one call.
-pub(super) struct Group<T> {
+pub(super) struct CallGroup<T> {
     items: Vec<T>,
     bytes: usize,
 }
 
-impl<T> Default for Group<T> {
+impl<T> Default for CallGroup<T> {
     fn default() -> Self {
         Self { items: Vec::new(), bytes: 0 }
     }
 }
 
-impl<T> Group<T> {
-    /// Gives the items if they now fill a call.
-    pub(super) fn push(&mut self, bytes: usize, item: T) -> Option<Vec<T>> {
+impl<T> CallGroup<T> {
+    pub(super) fn push(&mut self, bytes: usize, item: T) {
         self.items.push(item);
         self.bytes += bytes;
-        (self.items.len() >= KEYS_PER_CALL || self.bytes >= BYTES_PER_CALL).then(|| self.take())
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.items.len() >= KEYS_PER_CALL || self.bytes >= BYTES_PER_CALL
     }
 
     pub(super) fn take(&mut self) -> Vec<T> {

@@ -37,7 +37,8 @@ thread_local! {
     /// The group that this thread entered last, and `IS_NESTED`. It is one word, since every hit
     /// reads and writes it twice.
     static MARK: Cell<usize> = const { Cell::new(NONE) };
-    /// The groups that it entered before. It has any only while one table's user code calls another.
+    /// The groups that it entered before. It has any only while one table's user code calls
+    /// another.
     static OUTER: RefCell<ManuallyDrop<SmallVec<[LockGroup; 4]>>> =
         const { RefCell::new(ManuallyDrop::new(SmallVec::new_const())) };
 }

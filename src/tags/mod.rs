@@ -8,8 +8,6 @@ mod sparse;
 use std::sync::Arc;
 
 pub(crate) use index::TagIndex;
-#[cfg(feature = "shared")]
-pub(crate) use log::Mark;
 pub(crate) use log::{Bookmark, Invalidating, ShortMark, TagLog};
 
 pub(crate) const MAX_TAGS: usize = 64;

@@ -172,17 +172,21 @@ async fn a_full_redis_refuses_whole_writes_and_still_invalidates_and_reports() {
     let (node, counts) = (reporting(&fleet, 60_000).await, fleet.table(1).await);
     node.get_or_load(&1, || async { Ok(1) }).await.unwrap();
     node.set_with(2, 1, ms(100)).await.unwrap();
+    node.set(4, 1).await.unwrap();
     counts.increment(3, 1, HOUR).await.unwrap();
     run::<()>(&server, "CONFIG SET maxmemory 1");
     let errors = [
         node.update(&1, |_| 2).await.unwrap_err(),
+        node.update(&4, |_| 2).await.unwrap_err(),
         counts.increment(3, 1, HOUR).await.unwrap_err(),
     ];
     assert!(errors.iter().all(|error| error.to_string().contains("memory")), "{errors:?}");
-    assert_eq!((node.get(&1).await.unwrap(), counts.get(&3).await.unwrap()), (Some(1), Some(1)));
+    assert_eq!((node.get(&4).await.unwrap(), counts.get(&3).await.unwrap()), (Some(1), Some(1)));
+    // A failed update takes a loaded value with it.
+    eventually(async || fleet.stored(1).await.is_none()).await;
     assert_eq!(node.expirations().unwrap().recv().await, Some((2, 1)));
     node.invalidate_tag("all").await.unwrap();
-    assert_eq!(fleet.stored(1).await, None);
+    assert_eq!(fleet.stored(4).await, None);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -243,7 +247,7 @@ async fn a_listener_that_is_dropped_before_a_close_has_taken_its_report() {
     let node = reporting(&fleet, 60_000).await;
     node.set_with(1, 1, ms(1)).await.unwrap();
     assert_eq!(node.expirations().unwrap().recv().await, Some((1, 1)));
-    fleet.stores[0].close().await;
+    fleet.stores[0].close().await.unwrap();
     assert_eq!(run::<Vec<String>>(&server, "KEYS ebbcache:rows*"), [""; 0]);
 }
 

@@ -45,7 +45,7 @@ async fn closing_warns_only_of_what_it_could_not_send() {
         [connect(on_redis.clone()).await, connect(postgres::url(&postgres_server)).await];
     for store in on_servers.into_iter().chain([Store::memory()]) {
         let table = open(&store).await;
-        store.close().await;
+        store.close().await.unwrap();
         assert!(!table.local().contains(&1));
         assert_eq!(log.text(), "");
     }
@@ -54,7 +54,7 @@ async fn closing_warns_only_of_what_it_could_not_send() {
     let table = open(&store).await;
     redis_server.stop();
     table.delete(&1).await.unwrap_err();
-    store.close().await;
+    store.close().await.unwrap_err();
     let log = log.text();
     assert!(log.contains(r#"could send every invalidation tables={"tides"}"#), "{log}");
 }

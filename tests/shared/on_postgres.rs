@@ -201,6 +201,26 @@ async fn foreign_bytes_are_repaired_and_a_full_database_refuses_sets() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn writes_meet_their_deadlines_although_the_servers_clock_jumps() {
+    // These functions stand in for the server's own, since they come first on the search path.
+    let server = server(&["search_path=public,pg_catalog"]);
+    let admin = client(&server).await;
+    let clocks = "CREATE TABLE skew AS SELECT INTERVAL '-1 year' AS amount;
+        CREATE FUNCTION now() RETURNS TIMESTAMPTZ STABLE LANGUAGE sql
+            AS 'SELECT pg_catalog.now() + amount FROM skew';
+        CREATE FUNCTION clock_timestamp() RETURNS TIMESTAMPTZ LANGUAGE sql
+            AS 'SELECT pg_catalog.clock_timestamp() + amount FROM skew'";
+    admin.batch_execute(clocks).await.unwrap();
+    let fleet = connect([&url(&server); 3], PATIENT_MS).await;
+    let node = fleet.node(0).await;
+    for (value, step) in (0..).zip(["1 year", "1 year", "-1 year", "1 year", "1 year"]) {
+        admin.batch_execute(&format!("UPDATE skew SET amount = amount + '{step}'")).await.unwrap();
+        node.set(1, value).await.unwrap();
+        assert_eq!(fleet.stored(1).await, Some(value));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn sweepers_remove_what_has_expired_and_spare_a_row_that_is_being_refreshed() {
     let server = server(&[]);
     drop(Store::builder(&url(&server)).timeout(ms(PATIENT_MS)).connect().await.unwrap());

@@ -198,7 +198,7 @@ async fn closing_frees_a_running_loads_lease_and_every_connection() {
             (leaving.loading(0, &hung).await, peer.loading(0, &Source::new(true)).await);
         tokio::spawn(async move { node.get(&1).await });
         hung.called(1).await;
-        leaving.stores[0].close().await;
+        leaving.stores[0].close().await.unwrap();
         // A lease that was left to lapse would stand for 2 s or more.
         assert_eq!(timeout(ms(1_000), peer.get(&1)).await.unwrap().unwrap(), Some(1));
         eventually(async || site.proxy.open() == 0).await;

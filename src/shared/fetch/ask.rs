@@ -3,29 +3,24 @@
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
-use super::{Fallback, Fetch, NOT_KEPT};
+use tokio::time::timeout;
+
+use super::fallback::{CallerLink, Fallback};
+use super::task::{Fetch, NOT_KEPT, Wanted};
+use crate::backoff::Backoff;
 use crate::clock::{self, Tick};
-use crate::load::{Freshness, Purpose, Reader, Relay, UserLoader};
-use crate::shared::codec::Serde;
-use crate::shared::pacing::{Group, KEYS_PER_CALL};
-use crate::shared::store::{
-    Access, Action, Answer, LEASE, Read, Request, Response, Stored, StoredExpiry, Token,
-};
+use crate::load::{Freshness, Purpose, Reader, Relay};
+use crate::shared::pacing::{CallGroup, KEYS_PER_CALL};
 use crate::stats::Counter;
+use crate::store::codec::Serde;
+use crate::store::contract::{LEASE, Lookup, Read, ReadMode, Stored, StoredExpiry};
 use crate::{Error, ErrorKind, Key, Value};
 
-/// The wait for another node's load doubles from the first of these to the second.
-const POLL_PAUSES: [Duration; 2] = [Duration::from_millis(4), Duration::from_millis(100)];
-
-/// A key to ask about.
-#[derive(Clone, Copy)]
-pub(super) struct Wanted {
-    pub(super) position: usize,
-    /// The stamp of a stored value that will not do.
-    pub(super) over: Option<Token>,
-    /// The stored value's size, if it was too large to come with the last answer.
-    pub(super) size: Option<usize>,
-}
+/// The waits for another node's load.
+const FIRST_POLL_PAUSE: Duration = Duration::from_millis(4);
+const LONGEST_POLL_PAUSE: Duration = Duration::from_millis(100);
+/// A caller that takes longer to make its load may never be polled again, and loses its claim.
+const CALLERS_TIME: Duration = Duration::from_millis(100);
 
 /// What becomes of a key once the store has answered.
 enum Next {
@@ -41,13 +36,15 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
         mut missing: Vec<usize>,
         relay: Relay<V>,
     ) {
-        let mut pause = POLL_PAUSES[0];
+        let mut backoff = Backoff::starting_at(FIRST_POLL_PAUSE);
         loop {
-            let (mut again, mut group) = (Vec::new(), Group::default());
+            let mut again = Vec::new();
+            let mut group = CallGroup::default();
             for key in wanted {
-                let request = self.request(key);
-                if let Some(full) = group.push(request.bytes(), (key, request)) {
-                    self.ask_once(full, &mut missing, &mut again).await;
+                let read = self.read_of(key);
+                group.push(read.entry.key.len() + read.expected_bytes, (key, read));
+                if group.is_full() {
+                    self.ask_once(group.take(), &mut missing, &mut again).await;
                 }
             }
             self.ask_once(group.take(), &mut missing, &mut again).await;
@@ -56,9 +53,9 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
             if again.is_empty() {
                 return;
             }
+            // A value that was only too large for the last answer is there already.
             if again.iter().all(|key| key.size.is_none()) {
-                tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-                pause = POLL_PAUSES[1].min(pause * 2);
+                backoff.pause(LONGEST_POLL_PAUSE).await;
             }
             wanted = again;
         }
@@ -74,33 +71,37 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
                     tokio::task::yield_now().await;
                 }
             }
-            Some(Fallback::Promised(promise)) => {
-                let Some(promise) = promise.lock().take() else { return };
-                if let Some(load) = promise.redeem().await {
-                    return self.node.dispatcher.dispatch(
-                        &self.job,
-                        &missing,
-                        &UserLoader::once(Some(load)),
-                        Some(relay),
-                    );
-                }
-                self.leases.release(&self.keys).await;
-                self.job.claims.iter().for_each(|claim| claim.give_up());
-            }
-            Some(Fallback::Init { ask, .. }) => {
-                ask.lock().take().map(|ask| ask.send(relay.clone()));
-            }
+            Some(Fallback::Caller(caller)) => self.hand_off(caller, relay).await,
             None => {}
+        }
+    }
+
+    async fn hand_off(&self, caller: &CallerLink<V>, relay: &Relay<V>) {
+        let Some(mut on_taken) = caller.hand_off(relay) else { return };
+        // Those who wait for an init keep its time themselves.
+        if self.is_for_init() {
+            return;
+        }
+        let was_in_time = matches!(timeout(CALLERS_TIME, &mut on_taken).await, Ok(Ok(())));
+        // From here on, either the caller has taken the load or it never can.
+        on_taken.close();
+        if !was_in_time && on_taken.try_recv().is_err() {
+            relay.close_channel();
+            self.leases.release(&self.keys).await;
+            self.job.claims.iter().for_each(|claim| claim.give_up());
         }
     }
 
     /// Says whether to wait for another's lease. If not, the key is loaded without one.
     fn waits_for_lease(&self, position: usize) -> bool {
-        let (job, waited) = (&self.job, self.job.timeout() - self.job.time_left());
-        if let (Some(Fallback::Init { ask, .. }), Purpose::Refresh) = (&self.fallback, job.purpose)
+        let job = &self.job;
+        let waited = job.timeout() - job.time_left();
+        if let Some(Fallback::Caller(caller)) = &self.fallback
+            && self.is_for_init()
+            && job.purpose == Purpose::Refresh
         {
             // The caller has an old value, and need not wait with this task.
-            ask.lock().take();
+            caller.dismiss();
         }
         // The lease's holder may be a batch that waits for the one here.
         let claim = &job.claims[position];
@@ -111,23 +112,26 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
         !(claim.goes_alone || may_be_stuck || is_out_of_time)
     }
 
-    fn request(&self, Wanted { position, over, size }: Wanted) -> Request {
-        let lease = self.fallback.as_ref().map(|_| Access::Lease(self.leases.token));
-        let expected_bytes = size.unwrap_or_else(|| self.node.typical_size.get());
-        let read = Read { access: lease.unwrap_or(Access::Read), over, expected_bytes };
-        Request::quiet(&self.node.space, self.keys[position].clone(), Action::Read(read))
+    fn read_of(&self, Wanted { position, over, size }: Wanted) -> Read {
+        let can_load = self.fallback.is_some();
+        Read {
+            entry: self.node.entry_at(self.keys[position].clone()),
+            mode: if can_load { ReadMode::Lease(self.leases.token) } else { ReadMode::Get },
+            over,
+            expected_bytes: size.unwrap_or_else(|| self.node.typical_size.get()),
+        }
     }
 
     async fn ask_once(
         &self,
-        group: Vec<(Wanted, Request)>,
+        group: Vec<(Wanted, Read)>,
         missing: &mut Vec<usize>,
         again: &mut Vec<Wanted>,
     ) {
-        let (asked, (wanted, requests)): (_, (Vec<_>, _)) =
-            (self.node.clock.now(), group.into_iter().unzip());
-        for (key, answer) in wanted.into_iter().zip(self.node.call(requests).await) {
-            match self.follow(Wanted { size: None, ..key }, answer, asked) {
+        let asked = self.node.clock.now();
+        let (wanted, reads): (Vec<_>, _) = group.into_iter().unzip();
+        for (key, answer) in wanted.into_iter().zip(self.node.read(reads).await) {
+            match self.next_for(Wanted { size: None, ..key }, answer, asked) {
                 Next::Landed => {}
                 Next::AskAgain(key) => again.push(key),
                 Next::FallBack => missing.push(key.position),
@@ -135,21 +139,23 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
         }
     }
 
-    fn follow(&self, key: Wanted, answer: Answer, asked: Tick) -> Next {
-        let (node, position, can_load) = (&*self.node, key.position, self.fallback.is_some());
+    fn next_for(&self, key: Wanted, answer: Result<Lookup, Error>, asked: Tick) -> Next {
+        let node = &*self.node;
+        let position = key.position;
+        let can_load = self.fallback.is_some();
         match answer {
-            Ok(Response::Value(stored)) if self.accept(position, &stored, asked) => {
+            Ok(Lookup::Value(stored)) if self.accept(position, &stored, asked) => {
                 return Next::Landed;
             }
-            Ok(Response::Value(Stored { stamp, .. }) | Response::Doubted(stamp)) if can_load => {
+            Ok(Lookup::Value(Stored { stamp, .. }) | Lookup::Doubted(stamp)) if can_load => {
                 return Next::AskAgain(Wanted { over: Some(stamp), ..key });
             }
-            Ok(Response::Again(size)) => {
+            Ok(Lookup::Again(size)) => {
                 return Next::AskAgain(Wanted { size: Some(size), ..key });
             }
-            Ok(Response::Busy) if self.waits_for_lease(position) => return Next::AskAgain(key),
-            Ok(Response::Granted(mark)) => self.leases.add(self.keys[position].clone(), mark),
-            Ok(_) => {}
+            Ok(Lookup::Busy) if self.waits_for_lease(position) => return Next::AskAgain(key),
+            Ok(Lookup::Leased(at)) => self.leases.add(self.keys[position].clone(), at),
+            Ok(Lookup::Missing | Lookup::Busy | Lookup::Value(_) | Lookup::Doubted(_)) => {}
             Err(error) => return self.go_without_store(position, error),
         }
         node.count(Counter::StoreMisses, 1);
@@ -162,7 +168,7 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
 
     /// A loader stands in for a store that is down. Under overload it would pass the spike on.
     fn go_without_store(&self, position: usize, error: Error) -> Next {
-        self.report(&error);
+        self.log_hidden(&error);
         if self.is_for_init() || self.fallback.is_some() && error.kind() != ErrorKind::Overloaded {
             return Next::FallBack;
         }
@@ -172,7 +178,9 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
 
     /// Answers with a stored value, or says that it will not do.
     fn accept(&self, position: usize, stored: &Stored, asked: Tick) -> bool {
-        let (node, claim, age) = (&self.node, &self.job.claims[position], clock::span(stored.age));
+        let node = &self.node;
+        let claim = &self.job.claims[position];
+        let age = clock::span(stored.age);
         let Some(engine) = node.engine.upgrade() else { return true };
         let is_old = age >= engine.loading.refresh_after;
         if is_old && self.job.purpose == Purpose::Refresh {

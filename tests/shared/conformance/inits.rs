@@ -120,7 +120,8 @@ pub async fn one_caller_in_the_fleet_refreshes_with_its_init(fleet: &Fleet) {
     assert_eq!(source.calls(), 1);
 }
 
-/// A query takes 300 ms, and then reads key `n - 1000` through the table for each key `n` above that.
+/// A query takes 300 ms, and then reads key `n - 1000` through the table for each key `n` above
+/// that.
 #[derive(Clone, Default)]
 struct Rows {
     table: Arc<OnceLock<Node>>,
@@ -173,4 +174,21 @@ pub async fn batches_on_two_nodes_that_need_each_others_keys_end(fleet: &Fleet) 
         )
     };
     timeout(ms(10_000), join(ask(&a, 1, 2, 4), ask(&b, 3, 4, 2))).await.unwrap();
+}
+
+pub async fn a_set_that_cannot_be_stored_removes_an_inits_value_and_no_written_one(fleet: &Fleet) {
+    // A value is the number of its tags.
+    let table = async |node: usize| -> Node {
+        let builder = fleet.builder().tags_by(|_, count| (0..*count).map(|tag| format!("n{tag}")));
+        builder.build_shared(&fleet.stores[node]).await.unwrap()
+    };
+    let (here, there) = (table(0).await, table(1).await);
+    there.set(1, 1).await.unwrap();
+    there.get_or_init(&2, || async { 1 }).await;
+    for key in [1, 2] {
+        assert_eq!(here.set(key, 65).await.unwrap_err().kind(), ebbcache::ErrorKind::TooLarge);
+    }
+    assert_eq!(here.get_many([1, 2]).await.unwrap(), [(1, 1)].into());
+    eventually(async || there.get(&2).await.unwrap().is_none()).await;
+    assert_eq!(fleet.stored(1).await, Some(1));
 }

@@ -137,9 +137,9 @@ async fn a_cluster_conforms_for_a_user_with_the_documented_rights() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn rights_that_did_for_the_first_release_still_do() {
+async fn a_user_who_lacks_the_rights_for_tags_can_use_other_tables() {
     let server = redis::server(&[]);
-    let rights = "-@all +@connection +@scripting +@pubsub +@string +@keyspace +time -eval";
+    let rights = "-@all +@connection +@scripting +@pubsub +@string +@keyspace +time";
     let names = "resetchannels ~ebbcache:* &ebbcache:*";
     run::<()>(&server, &format!("ACL SETUSER app on >secret {names} {rights}"));
     let url = redis::url(&server).replace("://", "://app:secret@");

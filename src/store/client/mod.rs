@@ -1,0 +1,144 @@
+//! The client of a store on a server, written once for all back ends: one queue, and the tasks that
+//! empty it, repeat failed invalidations, reconnect and follow the feed.
+//!
+//! Overload and outage are told apart by evidence. Calls that wait too long are `Overloaded`, and
+//! change nothing else. An outage begins only when the server cannot be reached, or answers
+//! nothing on any connection for a timeout.
+
+mod call;
+mod queue;
+mod reconnect;
+mod repeat;
+mod runner;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::time::{sleep, timeout};
+
+use super::contract::{Backend, Invalidation, Priority, Reach, Request, Response, Space, closed};
+use super::feed::Feed;
+use super::tier::{Submit, Tier};
+use crate::remote::Proof;
+use crate::{Error, ErrorKind};
+use queue::Caller;
+use reconnect::FirstAttempt;
+use state::Client;
+
+const TIMEOUTS_PER_CLOSE: u32 = 5;
+/// How often a store that is closing looks whether it has sent everything.
+const CLOSE_PAUSE: Duration = Duration::from_millis(2);
+/// How often an idle listener asks for reports.
+const REPORT_PAUSE: Duration = Duration::from_millis(40);
+
+/// The users' end of a client. Dropping it closes the store in the background.
+struct ServerTier<B: Backend>(Arc<Client<B>>);
+
+/// With no `first` to tell, it keeps trying to connect.
+pub(super) fn start<B: Backend>(
+    backend: B,
+    timeout: Duration,
+    first: Option<FirstAttempt>,
+) -> Arc<dyn Tier> {
+    let client = Arc::new(Client::new(backend, timeout));
+    let tasks = scopeguard::guard(client.clone(), |client| {
+        let gone = Error::new(ErrorKind::NoRuntime, "the runtime that connected the store is gone");
+        client.end(if client.closing.is_cancelled() { closed() } else { gone });
+    });
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            () = finish_calls(&tasks) => {}
+            () = serve(&tasks, first) => {}
+        }
+        tasks.feed.set_proof(Proof::Closed);
+    });
+    Arc::new(ServerTier(client))
+}
+
+async fn serve<B: Backend>(client: &Arc<Client<B>>, mut first: Option<FirstAttempt>) {
+    if !client.connect_first(&mut first).await {
+        return;
+    }
+    for _ in 0..client.backend.width().round_trips {
+        client.spawn(client.clone().run(Priority::Normal));
+    }
+    client.spawn(client.clone().run(Priority::Urgent));
+    tokio::join!(
+        client.reconnect(),
+        client.follow(first),
+        client.repeat_invalidations(),
+        client.backend.upkeep()
+    );
+}
+
+/// It ends once the store is closing, and has sent what it can.
+async fn finish_calls<B: Backend>(client: &Client<B>) {
+    client.closing.cancelled().await;
+    let finish = async {
+        while !client.with_queue(|queue| queue.is_idle()) {
+            sleep(CLOSE_PAUSE).await;
+        }
+        client.backend.finish().await;
+    };
+    _ = timeout(client.timeout * TIMEOUTS_PER_CLOSE, finish).await;
+    // A store that was dropped has no caller to tell.
+    let tables = client.with_queue(|queue| queue.give_up());
+    if !tables.is_empty() {
+        tracing::error!(?tables, "the shared store closed before it could send every invalidation");
+    }
+}
+
+impl<B: Backend> Submit for ServerTier<B> {
+    fn submit(&self, requests: Vec<Request>) -> BoxFuture<'_, Vec<Result<Response, Error>>> {
+        self.0.call(requests, Caller::User).boxed()
+    }
+}
+
+impl<B: Backend> Tier for ServerTier<B> {
+    fn feed(&self) -> &Feed {
+        &self.0.feed
+    }
+
+    fn invalidate_later(&self, invalidation: Invalidation, reach: Reach) {
+        self.0.with_queue(|queue| queue.add_pending(invalidation, reach, None));
+    }
+
+    fn can_add(&self) -> bool {
+        B::CAN_ADD
+    }
+
+    fn wait_for_reports(&self, _: &Space) -> BoxFuture<'_, ()> {
+        sleep(REPORT_PAUSE).boxed()
+    }
+
+    fn health(&self) -> Result<(), Error> {
+        self.0.refusal(Caller::User).map_or_else(|| self.0.feed_health(), Err)
+    }
+
+    fn close(&self) -> BoxFuture<'_, Result<(), Error>> {
+        let client = &self.0;
+        client.closing.cancel();
+        Box::pin(async move {
+            // The store's own runtime may have stalled.
+            _ = timeout(client.timeout * (TIMEOUTS_PER_CLOSE + 1), client.ended.cancelled()).await;
+            let tables = client.with_queue(|queue| queue.give_up());
+            if tables.is_empty() {
+                return Ok(());
+            }
+            let cause = format!("the store closed with invalidations undelivered for {tables:?}");
+            Err(Error::new(ErrorKind::Store, cause))
+        })
+    }
+}
+
+impl<B: Backend> Drop for ServerTier<B> {
+    fn drop(&mut self) {
+        self.0.closing.cancel();
+    }
+}

@@ -1,0 +1,253 @@
+//! The handle of a store.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use scopeguard::{ScopeGuard, guard};
+use tokio::time::Instant;
+
+use super::contract::{Digest, Invalidation, Operation, Reach, Space, StoreSettings, Target};
+use super::feed::Recipient;
+use super::memory::Memory;
+use super::tier::{self, Tier};
+use super::{codec, names};
+use crate::pace::run_in_slices;
+use crate::sync::Mutex;
+use crate::tags::MAX_TAG_BYTES;
+use crate::{Error, ErrorKind};
+
+/// Something with work under way in the store, such as leases, that it hands over when that closes.
+pub(crate) trait EndsAtClose: Send + Sync {
+    /// It queues its last calls before it returns, so that the close sends them.
+    fn end(&self);
+}
+
+/// `None` once the store is closed.
+type ToEnd = Option<Vec<Weak<dyn EndsAtClose>>>;
+
+/// An invalidation that takes several steps.
+struct Unfinished {
+    store: Store,
+    invalidation: Invalidation,
+}
+
+impl EndsAtClose for Unfinished {
+    fn end(&self) {
+        self.store
+            .invalidate_later(self.invalidation.clone(), Reach::WrittenBefore(Instant::now()));
+    }
+}
+
+/// Where [`SharedTable`](crate::SharedTable)s keep their entries. Clones share its connections,
+/// which close when the last clone and the last table are gone.
+///
+/// It needs the feature for its server: `redis` or `postgres`. On Redis, its keys start with its
+/// [prefix](crate::StoreBuilder::prefix). On PostgreSQL it opens up to six connections of its own,
+/// and creates tables whose names start with `ebbcache_`.
+///
+/// ```
+/// # tokio_test::block_on(async {
+/// use ebbcache::{ErrorKind, Store, Table};
+/// let table = Table::<u32, u32>::builder().name("tides").build_shared(&Store::memory()).await;
+/// assert!(table.is_ok());
+/// assert_eq!(Store::connect("mysql://localhost").await.unwrap_err().kind(), ErrorKind::Config);
+/// # });
+/// ```
+#[derive(Clone)]
+pub struct Store {
+    tier: Arc<dyn Tier>,
+    to_end: Arc<Mutex<ToEnd>>,
+    prefix: Arc<str>,
+}
+
+impl Store {
+    /// A store inside this process, for tests. Tables built on its clones act as separate nodes,
+    /// and it follows Tokio's paused clock.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let store = ebbcache::Store::memory();
+    /// let node = || ebbcache::Table::<u32, u32>::builder().name("tides").build_shared(&store);
+    /// let (here, there) = (node().await?, node().await?);
+    /// here.set(1, 4).await?;
+    /// assert_eq!(there.get(&1).await?, Some(4));
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub fn memory() -> Self {
+        Self::new(Arc::new(Memory::new()), StoreSettings::DEFAULT_PREFIX)
+    }
+
+    pub(super) fn new(tier: Arc<dyn Tier>, prefix: &str) -> Self {
+        Self { tier, to_end: Arc::new(Mutex::new(Some(Vec::new()))), prefix: prefix.into() }
+    }
+
+    /// Deletes every entry that has this tag, in every table under this store's prefix, whether
+    /// or not this process has built it. The rules of
+    /// [`SharedTable::invalidate_tag`](crate::SharedTable::invalidate_tag) apply.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let store = ebbcache::Store::memory();
+    /// let builder = ebbcache::Table::<u32, String>::builder().name("carts");
+    /// let carts = builder.tags_by(|_, owner| [owner.clone()]).build_shared(&store).await?;
+    /// carts.set(1, "acme".into()).await?;
+    /// store.invalidate_tag("acme").await?;
+    /// assert_eq!(carts.get(&1).await?, None);
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub async fn invalidate_tag(&self, tag: &str) -> Result<(), Error> {
+        let path = format!("{}:", self.prefix).into();
+        let every_table = Space { path, is_tagged: true, ..Space::default() };
+        self.invalidate_tag_in(every_table.into(), tag).await
+    }
+
+    /// `Ok` while calls and invalidations both work, and otherwise the cause. It makes no round
+    /// trip, so it suits a readiness check. An overloaded store is healthy.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let store = ebbcache::Store::memory();
+    /// assert!(store.health().is_ok());
+    /// store.close().await?;
+    /// assert!(store.health().is_err());
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub fn health(&self) -> Result<(), Error> {
+        self.tier.health()
+    }
+
+    /// Sends the calls and invalidations that are still waiting, frees this node's leases, ends
+    /// its [`Expirations`](crate::Expirations) and closes the connections, for every clone.
+    ///
+    /// If the store is down, it gives up after five times the
+    /// [`timeout`](crate::StoreBuilder::timeout), which makes 5 s by default. It then fails with
+    /// `Store` if an invalidation was not delivered, and names its table. The old values stay in
+    /// the store until they expire or are deleted.
+    ///
+    /// Later calls fail as they do in an outage, so loaders and inits still run. Once it has been
+    /// polled, cancelling it does not stop it.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let store = ebbcache::Store::memory();
+    /// let table = ebbcache::Table::builder().name("tides").build_shared(&store).await?;
+    /// assert!(store.health().is_ok());
+    /// store.close().await?;
+    /// assert!(store.health().is_err() && table.set(1, 4).await.is_err());
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub async fn close(&self) -> Result<(), Error> {
+        let to_end = self.to_end.lock().take().unwrap_or_default();
+        for holder in to_end.iter().filter_map(Weak::upgrade) {
+            holder.end();
+        }
+        self.tier.close().await
+    }
+}
+
+/// What tables use.
+impl Store {
+    pub(crate) fn path(&self, table: &str) -> Result<Arc<str>, Error> {
+        Ok(format!("{}:{}", self.prefix, names::escape_table(table)?).into())
+    }
+
+    pub(crate) fn digest(&self, tag: &str) -> Digest {
+        codec::digest(&self.prefix, tag)
+    }
+
+    pub(crate) fn hear_notices(&self, table: &str, recipient: &Arc<dyn Recipient>) {
+        self.tier.feed().register(table, recipient);
+    }
+
+    /// If the store is closed already, it ends now.
+    pub(crate) fn end_at_close(&self, holder: &Arc<impl EndsAtClose + 'static>) {
+        if let Some(to_end) = &mut *self.to_end.lock() {
+            // Pruning only when the list would grow keeps the cost constant on average.
+            if to_end.len() == to_end.capacity() {
+                to_end.retain(|known| known.strong_count() > 0);
+            }
+            to_end.push(Arc::downgrade(holder) as _);
+            return;
+        }
+        holder.end();
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.to_end.lock().is_none()
+    }
+
+    /// The operations are for one table, and are queued before the future is first polled.
+    pub(crate) fn call<O: Operation>(
+        &self,
+        operations: Vec<O>,
+    ) -> impl Future<Output = Vec<Result<O::Output, Error>>> + Send {
+        tier::call(&*self.tier, operations)
+    }
+
+    pub(crate) async fn call_one<O: Operation>(&self, operation: O) -> Result<O::Output, Error> {
+        tier::call_one(&*self.tier, operation).await
+    }
+
+    /// Whether an `Increment` can win.
+    pub(crate) fn can_add(&self) -> bool {
+        self.tier.can_add()
+    }
+
+    /// It ends when a `Checkout` that has found nothing is worth repeating.
+    pub(crate) fn wait_for_reports(&self, space: &Space) -> impl Future<Output = ()> + use<'_> {
+        self.tier.wait_for_reports(space)
+    }
+
+    /// For a call that has failed or was cancelled.
+    pub(crate) fn invalidate_later(&self, invalidation: Invalidation, reach: Reach) {
+        // A loader can make any of its table's values again, whatever the value itself says.
+        let reach = if invalidation.space.has_loader { Reach::All } else { reach };
+        self.tier.invalidate_later(invalidation, reach);
+    }
+
+    /// Unless it succeeds, it is repeated.
+    pub(crate) async fn invalidate(
+        &self,
+        invalidation: Invalidation,
+        notice: Vec<u8>,
+    ) -> Result<(), Error> {
+        let unfinished =
+            Arc::new(Unfinished { store: self.clone(), invalidation: invalidation.clone() });
+        // A close refuses its next step, and must not wait for its caller to notice.
+        self.end_at_close(&unfinished);
+        let if_failed = guard(unfinished, |unfinished| unfinished.end());
+        tier::invalidate(&*self.tier, invalidation, Reach::All, notice).await?;
+        ScopeGuard::into_inner(if_failed);
+        Ok(())
+    }
+
+    /// This process's copies go last, so that none can come back from the store.
+    pub(crate) async fn invalidate_tag_in(
+        &self,
+        space: Arc<Space>,
+        tag: &str,
+    ) -> Result<(), Error> {
+        if tag.len() > MAX_TAG_BYTES {
+            return Err(Error::new(ErrorKind::TooLarge, "the tag is over the limit of 1 KiB"));
+        }
+        let feed = self.tier.feed();
+        let table = space.table.clone();
+        let invalidation =
+            Invalidation { space, target: Target::Tag(self.digest(tag), tag.into()) };
+        let notice = invalidation.notice(feed.origin);
+
+        let if_cancelled = guard((), |()| feed.drop_tagged_soon(&table, tag));
+        let result = self.invalidate(invalidation, notice).await;
+        ScopeGuard::into_inner(if_cancelled);
+
+        let jobs = Vec::from_iter(feed.drop_tagged(&table, tag).into_iter().map(|(_, job)| job));
+        run_in_slices(jobs.into_iter().flatten()).await;
+        result
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,27 @@
+//! The store that nodes share, and the back ends behind it.
+
+mod address;
+mod builder;
+#[cfg(any(feature = "redis", feature = "postgres"))]
+mod client;
+pub(crate) mod codec;
+pub(crate) mod contract;
+mod feed;
+mod handle;
+mod memory;
+mod names;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(all(test, feature = "redis", feature = "postgres"))]
+mod tests;
+mod tier;
+#[cfg(any(feature = "redis", feature = "postgres"))]
+mod tls;
+
+pub use builder::StoreBuilder;
+pub use contract::Credentials;
+pub(crate) use feed::Recipient;
+pub(crate) use handle::EndsAtClose;
+pub use handle::Store;

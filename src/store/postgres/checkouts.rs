@@ -1,0 +1,51 @@
+//! Checks reports out, and settles them.
+
+use deadpool_postgres::ClientWrapper;
+use tokio_postgres::types::Type;
+
+use super::arrays::{Asked, Parameter, asked_in_order, lock_order};
+use super::sql::indexes;
+use super::state::Postgres;
+use crate::store::contract::{CHECKOUT, Checkout, Reply, Report, ReportPage, Settle, millis};
+
+impl Postgres {
+    pub(super) async fn check_out(
+        &self,
+        client: &ClientWrapper,
+        Checkout { space, most }: &Checkout,
+    ) -> Reply<ReportPage> {
+        self.index_tables.ready().await?;
+        let parameters: &[Parameter] = &[
+            (&&*space.path, Type::TEXT),
+            (&(*most as i64), Type::INT8),
+            (&millis(CHECKOUT), Type::INT8),
+            (&millis(space.keep_for.unwrap_or_default()), Type::INT8),
+        ];
+        let rows = self.query(client, indexes::CHECK_OUT, parameters).await?;
+        let mut reports = Vec::new();
+        for row in &rows {
+            // With no value, its entry still lives and the report was only put off.
+            if let Some(bytes) = row.try_get(2)? {
+                let key: &[u8] = row.try_get(0)?;
+                reports.push(Report { key: key.into(), stamp: row.try_get(1)?, bytes });
+            }
+        }
+        Ok(ReportPage { reports, has_more: rows.len() == *most })
+    }
+
+    pub(super) async fn settle(&self, client: &ClientWrapper, settles: &[&Settle]) -> Reply<()> {
+        let rows = settles.iter().map(|Settle { entry, stamp, hold }| Asked {
+            token: *stamp,
+            span: *hold,
+            ..Asked::about(entry)
+        });
+        let (taken, held): (Vec<_>, Vec<_>) = rows.partition(|row| row.span.is_none());
+        for (statement, rows) in [(indexes::REMOVE_REPORTS, taken), (indexes::HOLD_REPORTS, held)] {
+            if !rows.is_empty() {
+                let arrays = asked_in_order(&rows, &lock_order(&rows));
+                self.query(client, statement, &arrays.parameters()).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! A node's pool of connections to PostgreSQL, and what it knows of the server.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use deadpool::managed::{Object, Pool, QueueMode};
+use deadpool_postgres::ClientWrapper;
+use parking_lot::Mutex;
+use scopeguard::{ScopeGuard, guard};
+use tokio::sync::Notify;
+use tokio_postgres::Row;
+
+use super::dialer::Dialer;
+use super::index_tables::IndexTables;
+use super::schema::Schema;
+use super::{sql, tls, url};
+use crate::store::contract::{ClockReading, Liveness, Reply, StoreSettings};
+use crate::{Error, ErrorKind};
+
+/// For creating the tables and for one sweep, which no caller's request waits on.
+pub(super) const UPKEEP_LIMIT: Duration = Duration::from_secs(30);
+
+pub(super) type Pooled = Object<Dialer>;
+
+pub(crate) struct Postgres {
+    pub(super) pool: Pool<Dialer>,
+    /// Pooled connections that are older than this are not used again.
+    recycled: Mutex<Instant>,
+    /// What the pool's connections were when they opened.
+    is_read_only: AtomicBool,
+    pub(super) liveness: Liveness,
+    /// From the last connection that opened, or the last look at the feed.
+    pub(super) clock: Mutex<Option<ClockReading>>,
+    /// This node has logged notices, and other nodes are to be told.
+    pub(super) has_logged: Notify,
+    pub(super) settings: StoreSettings,
+    pub(super) schema: Schema,
+    pub(super) index_tables: IndexTables,
+    /// The log of invalidated tags is kept like the notices of this prefix, which no store has.
+    pub(super) tag_log: String,
+    pub(super) is_cockroach: AtomicBool,
+    /// `LISTEN` has worked, so no pooler swaps sessions and prepared statements are safe.
+    pub(super) has_sessions: AtomicBool,
+}
+
+impl Postgres {
+    pub(crate) fn new(settings: &StoreSettings) -> Result<Self, Error> {
+        let (mut config, extras) = url::parse(&settings.url)?;
+        let (ssl_mode, tls) = tls::configure(&extras, settings)?;
+        config.ssl_mode(ssl_mode);
+        // The session that answered last is the one whose memory the server still has cached.
+        let pool = Pool::builder(Dialer { config, tls, credentials: settings.credentials.clone() })
+            .max_size(settings.pool_size)
+            .queue_mode(QueueMode::Lifo)
+            .build()
+            .map_err(|cause| Error::caused(ErrorKind::Config, "cannot make a pool", cause))?;
+        Ok(Self {
+            pool,
+            recycled: Mutex::new(Instant::now()),
+            is_read_only: AtomicBool::new(false),
+            liveness: Liveness::default(),
+            clock: Mutex::new(None),
+            has_logged: Notify::new(),
+            settings: settings.clone(),
+            schema: Schema::new(settings.schema.as_deref().or(extras.schema.as_deref()))?,
+            index_tables: IndexTables::default(),
+            tag_log: format!("{}/tags", settings.prefix),
+            is_cockroach: AtomicBool::new(false),
+            has_sessions: AtomicBool::new(false),
+        })
+    }
+
+    pub(super) async fn pooled(&self) -> Reply<Pooled> {
+        loop {
+            let asked = Instant::now();
+            let client = busy(self.pool.get().await?);
+            let metrics = *Pooled::metrics(&client);
+            let is_current = match metrics.recycle_count {
+                0 => self.admits(&client, asked).await?,
+                _ => metrics.created >= *self.recycled.lock(),
+            };
+            if is_current {
+                return Ok(ScopeGuard::into_inner(client));
+            }
+        }
+    }
+
+    /// Connections that are in use are closed when they next come out of it.
+    pub(super) fn empty_pool(&self) {
+        *self.recycled.lock() = Instant::now();
+        self.pool.retain(|_, _| false);
+    }
+
+    /// The row has just come, and has the server's time in this column.
+    pub(super) fn note_time(&self, row: &Row, column: usize) -> Reply<ClockReading> {
+        let reading = ClockReading::just_received(row.try_get(column)?);
+        *self.clock.lock() = Some(reading);
+        Ok(reading)
+    }
+
+    /// Whether a new connection may join the pool. One that is read-only beside one that is not
+    /// would miss this node's own writes, so the pool starts afresh when they differ.
+    async fn admits(&self, client: &ClientWrapper, asked: Instant) -> Reply<bool> {
+        let server = client.query_typed_one(sql::GREET, &[]).await?;
+        let is_read_only = server.try_get(0)?;
+        self.note_time(&server, 1)?;
+        let mut recycled = self.recycled.lock();
+        if asked >= *recycled && self.is_read_only.swap(is_read_only, SeqCst) != is_read_only {
+            *recycled = Instant::now();
+        }
+        let is_current = asked >= *recycled;
+        if is_current && is_read_only {
+            self.liveness.strayed();
+        }
+        Ok(is_current)
+    }
+}
+
+/// Dropping it closes the connection: a statement that is given up on may still be running there.
+pub(super) fn busy(client: Pooled) -> ScopeGuard<Pooled, fn(Pooled)> {
+    guard(client, |client| drop(Pooled::take(client)))
+}

@@ -1,0 +1,74 @@
+//! Chooses the script for some changes, and runs the one that touches only an entry's own key.
+
+use std::sync::LazyLock;
+
+use redis::{Cmd, Value};
+
+use super::connection::{TimedConnection, refusal};
+use super::script::{Script, ScriptStep};
+use super::state::Redis;
+use super::verbs::{EntryEdit, Verb};
+use crate::store::contract::{Hold, Reply};
+
+static CHANGE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(&[include_str!("lua/change.lua"), include_str!("lua/change_each.lua")])
+});
+
+impl ScriptStep for EntryEdit<'_> {
+    fn add_keys(&self, command: &mut Cmd) {
+        command.arg(&self.key);
+    }
+
+    fn add_arguments(&self, command: &mut Cmd) {
+        self.verb.add_arguments(command);
+    }
+}
+
+/// Whether a verb did its work.
+pub(super) fn outcome(reply: Value) -> Reply<bool> {
+    match reply {
+        Value::BulkString(text) => Err(refusal(String::from_utf8_lossy(&text).into())),
+        done => Ok(done == Value::Int(1)),
+    }
+}
+
+impl Redis {
+    /// The edits have one verb. Says for each whether it did its work.
+    pub(super) async fn change(
+        &self,
+        on: &TimedConnection,
+        edits: Vec<EntryEdit<'_>>,
+    ) -> Reply<Vec<Reply<bool>>> {
+        if edits.first().is_some_and(|it| it.space.is_indexed() || it.verb.is_atomic_change()) {
+            return self.change_indexed(on, edits).await;
+        }
+        self.change_plainly(on, &edits).await
+    }
+
+    pub(super) async fn hold(
+        &self,
+        on: &TimedConnection,
+        holds: &[&Hold],
+    ) -> Reply<Vec<Reply<()>>> {
+        let edits = Vec::from_iter(holds.iter().map(|Hold { entry, lease, span }| {
+            EntryEdit::new(entry, Verb::Hold { lease: *lease, span: *span })
+        }));
+        // The log of tags must last for as long as the loads do.
+        let keep_log = async {
+            if holds.iter().any(|hold| hold.entry.space.is_tagged) {
+                _ = self.log_position(on).await;
+            }
+        };
+        let (replies, ()) = tokio::join!(self.change_plainly(on, &edits), keep_log);
+        Ok(replies?.into_iter().map(|reply| reply.map(drop)).collect())
+    }
+
+    async fn change_plainly(
+        &self,
+        on: &TimedConnection,
+        edits: &[EntryEdit<'_>],
+    ) -> Reply<Vec<Reply<bool>>> {
+        let replies = self.run_script(on, &CHANGE, &self.channel, edits).await?;
+        Ok(replies.into_iter().map(|reply| outcome(reply?)).collect())
+    }
+}

@@ -1,0 +1,193 @@
+//! Reads and writes of tables with tags or reports. `docs/fleet-design.md` explains the steps.
+
+use std::time::Duration;
+
+use super::connection::TimedConnection;
+use super::edits::Edited;
+use super::sets::{GONE, MOVED_SOONER, NEVER, SetStep};
+use super::state::Redis;
+use super::verbs::{EntryEdit, Verb};
+use crate::store::codec::Envelope;
+use crate::store::contract::{Fill, Lookup, Read, Reply, millis, names_reaching};
+
+impl Redis {
+    /// Atomic changes of other tables come here too, and have only the middle step.
+    pub(super) async fn change_indexed(
+        &self,
+        on: &TimedConnection,
+        wanted: Vec<EntryEdit<'_>>,
+    ) -> Reply<Vec<Reply<bool>>> {
+        // 1. List the new values. `replies` says which may go on.
+        let mut replies = self.enlist(on, &wanted).await?;
+
+        // 2. Change the entries. An outdated fill only gives up its lease.
+        let mut places = Vec::new();
+        let mut edits = Vec::new();
+        for (nth, edit) in wanted.iter().enumerate() {
+            let verb = match (&replies[nth], edit.verb) {
+                (Err(_), _) => continue,
+                (Ok(false), Verb::Fill(fill)) => {
+                    Verb::Hold { lease: fill.value.stamp, span: Duration::ZERO }
+                }
+                (Ok(_), verb) => verb,
+            };
+            places.push(nth);
+            edits.push(edit.with_verb(verb));
+        }
+        let mut steps = Vec::new();
+        let mut new_stamps = Vec::new();
+        for (nth, edited) in places.into_iter().zip(self.edit(on, &edits).await?) {
+            let may_go_on = matches!(replies[nth], Ok(true));
+            replies[nth] = edited.and_then(|edited| {
+                let is_done = edited.is_done.clone().map(|is_done| is_done && may_go_on);
+                steps.push(self.confirmation(&wanted[nth], &edited, matches!(is_done, Ok(true))));
+                new_stamps.push((nth, edited.new.stamp));
+                is_done
+            });
+        }
+
+        // 3. Bring the indexes in line with what the entries now hold.
+        let mut unlisted = Vec::new();
+        let mut shortened = Vec::new();
+        let confirmed = self.on_sets::<i64>(on, steps).await?;
+        for ((nth, stamp), confirmed) in new_stamps.into_iter().zip(confirmed) {
+            match confirmed {
+                Ok(found) if found.contains(&GONE) => {
+                    unlisted.push(wanted[nth].with_verb(Verb::Unstore(stamp)));
+                }
+                Ok(found) if found.contains(&MOVED_SOONER) => {
+                    shortened.push(wanted[nth].with_verb(Verb::Look));
+                }
+                Err(fault) if stamp != 0 => replies[nth] = Err(fault),
+                Ok(_) | Err(_) => {}
+            }
+        }
+        // These only tidy up: a read would do the same.
+        _ = self.unstore(on, &unlisted).await;
+        _ = self.relist(on, &shortened).await;
+        Ok(replies)
+    }
+
+    /// Says for each edit whether it may go on, which an outdated fill may not.
+    async fn enlist(
+        &self,
+        on: &TimedConnection,
+        edits: &[EntryEdit<'_>],
+    ) -> Reply<Vec<Reply<bool>>> {
+        let steps = edits.iter().map(|edit| self.on_own_members(edit, "enlist"));
+        let enlisted = self.on_sets::<i64>(on, steps.collect()).await?;
+        // After the listing: an invalidation either is in the log by now, or will find the member.
+        let checks = edits.iter().map(|edit| {
+            let Verb::Fill(Fill { value, leased_at, .. }) = edit.verb else { return Vec::new() };
+            let names = names_reaching(edit.space, Envelope::of(&value.bytes).digests);
+            names.into_iter().map(|name| self.log_step("check", *leased_at, name)).collect()
+        });
+        let checked = self.on_log(on, checks.collect()).await?;
+        let both = enlisted.into_iter().zip(checked);
+        Ok(both.map(|(enlisted, checked)| Ok(!enlisted.and(checked)?.contains(&0))).collect())
+    }
+
+    /// A step for each member that the edit's value needs.
+    fn on_own_members(&self, edit: &EntryEdit<'_>, verb: &'static str) -> Vec<SetStep> {
+        let Some(value) = edit.verb.value().filter(|value| !value.expiry.is_over()) else {
+            return Vec::new();
+        };
+        let own = (&edit.key[..], value.stamp);
+        let life = value.expiry.life().map_or(NEVER, millis);
+        let mut steps = self.on_tags(verb, own, Envelope::of(&value.bytes).digests, life);
+        if edit.space.keep_for.is_some() && life != NEVER {
+            steps.push(self.on_segment(verb, own, life, edit.space.keep_for));
+        }
+        steps
+    }
+
+    fn confirmation(&self, edit: &EntryEdit<'_>, edited: &Edited, is_done: bool) -> Vec<SetStep> {
+        let mut steps = self.retirement(edit, edited);
+        if is_done {
+            steps.extend(self.renewal(edit, edited, matches!(edit.verb, Verb::Expire(_))));
+        } else {
+            steps.extend(self.on_own_members(edit, "withdraw"));
+        }
+        steps
+    }
+
+    /// Deletes values that a tag's set does not list.
+    async fn unstore(&self, on: &TimedConnection, edits: &[EntryEdit<'_>]) -> Reply<()> {
+        let mut steps = Vec::new();
+        for (edit, edited) in edits.iter().zip(self.edit(on, edits).await?) {
+            steps.push(self.retirement(edit, &edited?));
+        }
+        self.on_sets::<i64>(on, steps).await.map(drop)
+    }
+
+    /// Gives entries' members and reports the life that the entries have now. After moving a
+    /// member sooner, this undoes the harm if another node has just made its entry live longer.
+    async fn relist(&self, on: &TimedConnection, looks: &[EntryEdit<'_>]) -> Reply<()> {
+        let mut steps = Vec::new();
+        for (look, edited) in looks.iter().zip(self.edit(on, looks).await?) {
+            steps.push(self.renewal(look, &edited?, false));
+        }
+        self.on_sets::<i64>(on, steps).await?.into_iter().try_for_each(|reply| reply.map(drop))
+    }
+
+    /// A value counts only if each of its tags' sets lists it.
+    pub(super) async fn read_indexed(
+        &self,
+        on: &TimedConnection,
+        reads: &[&Read],
+    ) -> Reply<Vec<Reply<Lookup>>> {
+        let mut replies = self.read(on, reads).await?;
+        let mut checks = Vec::new();
+        let mut idling = Vec::new();
+        let mut leased = Vec::new();
+        for (nth, (Read { entry, mode, .. }, reply)) in reads.iter().zip(&replies).enumerate() {
+            let mut steps = Vec::new();
+            if let Ok(Lookup::Value(stored)) = reply {
+                let look = EntryEdit::new(entry, Verb::Look);
+                let life = stored.left.map_or(NEVER, millis);
+                let digests = Envelope::of(&stored.bytes).digests;
+                steps = self.on_tags("keep", (&look.key, stored.stamp), digests, life);
+                let has_new_deadline = stored.idle.is_some() && mode.restarts_idle_time();
+                if has_new_deadline && entry.space.keep_for.is_some() {
+                    idling.push(look);
+                }
+            } else if entry.space.is_tagged && matches!(reply, Ok(Lookup::Leased(_))) {
+                leased.push(nth);
+            }
+            checks.push(steps);
+        }
+
+        let position =
+            async { if leased.is_empty() { Ok(0) } else { self.log_position(on).await } };
+        let (checked, position, relisted) =
+            tokio::join!(self.on_sets::<i64>(on, checks), position, self.relist(on, &idling));
+        for nth in leased {
+            replies[nth] = position.clone().map(Lookup::Leased);
+        }
+        if let Err(fault) = relisted {
+            tracing::warn!(cause = %fault.error, "cannot put off the report of an entry that was read");
+        }
+
+        let mut unlisted = Vec::new();
+        let mut again = Vec::new();
+        for (nth, checked) in checked?.into_iter().enumerate() {
+            match checked {
+                Err(fault) => replies[nth] = Err(fault),
+                Ok(found) => {
+                    if let Ok(Lookup::Value(stored)) = &replies[nth]
+                        && found.contains(&GONE)
+                    {
+                        unlisted
+                            .push(EntryEdit::new(&reads[nth].entry, Verb::Unstore(stored.stamp)));
+                        again.push((nth, Lookup::Again(stored.bytes.len())));
+                    }
+                }
+            }
+        }
+        let unstored = self.unstore(on, &unlisted).await;
+        for (nth, again) in again {
+            replies[nth] = unstored.clone().and(Ok(again));
+        }
+        Ok(replies)
+    }
+}

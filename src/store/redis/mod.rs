@@ -1,0 +1,27 @@
+//! The back end for Redis, Valkey and Redis Cluster. An entry and its lease share one string key.
+
+mod backend;
+mod changes;
+mod checkouts;
+mod clocks;
+mod cluster;
+mod connection;
+mod connector;
+mod edits;
+mod endpoints;
+mod follow;
+mod indexed;
+mod log;
+mod names;
+mod purge;
+mod reads;
+mod record;
+mod scan;
+mod script;
+mod sentinel;
+mod sets;
+mod state;
+mod url;
+mod verbs;
+
+pub(super) use state::Redis;

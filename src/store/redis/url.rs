@@ -1,0 +1,163 @@
+//! Redis URLs, with the options that providers and other clients put in them.
+
+use percent_encoding::percent_decode_str;
+use redis::io::tcp::TcpSettings;
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
+use redis::{ProtocolVersion, RedisConnectionInfo};
+
+use crate::Error;
+
+const SENTINEL_PORT: u16 = 26_379;
+
+pub(super) struct Url {
+    /// Never empty. They have no login and no database.
+    pub(super) servers: Vec<ConnectionInfo>,
+    pub(super) login: RedisConnectionInfo,
+    pub(super) layout: Layout,
+}
+
+pub(super) enum Layout {
+    Single,
+    Cluster,
+    Sentinel { service: String, login: RedisConnectionInfo },
+}
+
+#[derive(Default)]
+struct Options {
+    login: RedisConnectionInfo,
+    sentinel_login: RedisConnectionInfo,
+    database: Option<i64>,
+    is_tls: bool,
+    is_insecure: bool,
+}
+
+fn bad(cause: &str) -> Error {
+    Error::config(format!("bad Redis URL: {cause}"))
+}
+
+fn decode(text: &str) -> Result<String, Error> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    Ok(decoded.map_err(|_| bad("write a % that stands for itself as %25"))?.into())
+}
+
+fn split(text: &str, at: char) -> (&str, &str) {
+    text.split_once(at).unwrap_or((text, ""))
+}
+
+/// The URL is normalized.
+pub(super) fn parse(url: &str) -> Result<Url, Error> {
+    let (scheme, rest) = url.split_once("://").unwrap_or_default();
+    let (protocol, kind) = split(scheme, '+');
+    let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+    let is_socket = kind == "unix" && ["", "localhost"].contains(&hosts);
+    // Part of such a password would be taken for a host or an option, and be quoted.
+    let suspect = match is_socket {
+        true if login.is_empty() => "",
+        true => split(tail, '?').1,
+        false => tail,
+    };
+    if suspect.contains('@') {
+        return Err(bad("in a password, write / as %2F, ? as %3F, # as %23 and @ as %40"));
+    }
+    let (tail, fragment) = split(tail, '#');
+    let (path, query) = split(tail, '?');
+
+    let mut options = Options { is_tls: protocol == "rediss", ..Options::default() };
+    let (user, password) = split(login, ':');
+    options.set("username", &decode(user)?)?;
+    options.set("password", &decode(password)?)?;
+    for option in query.split('&').filter(|option| !option.is_empty()) {
+        let (name, value) = option.split_once('=').ok_or_else(|| bad("an option has no value"))?;
+        options.set(&name.to_ascii_lowercase(), &decode(value)?)?;
+    }
+    match fragment {
+        _ if fragment.eq_ignore_ascii_case("insecure") => options.is_insecure = true,
+        _ if fragment.is_empty() || !options.is_tls => {}
+        _ => return Err(bad("only `insecure` may follow a #")),
+    }
+
+    let (layout, database) = match (kind, path.trim_matches('/')) {
+        ("unix", _) if !is_socket || path.is_empty() || options.is_tls => {
+            return Err(bad("a socket's form is redis+unix:///path, with no TLS"));
+        }
+        ("unix", _) => (Layout::Single, ""),
+        ("cluster", database) => (Layout::Cluster, database),
+        ("sentinel", "") => return Err(bad("the form is redis+sentinel://a,b/service")),
+        ("sentinel", path) => {
+            let ((service, database), login) = (split(path, '/'), options.sentinel_login.clone());
+            (Layout::Sentinel { service: decode(service)?, login }, database)
+        }
+        _ if hosts.contains(',') => {
+            return Err(bad("several hosts need redis+cluster:// or redis+sentinel://"));
+        }
+        (_, database) => (Layout::Single, database),
+    };
+    options.set("db", database)?;
+    let server = |host: &str| match is_socket {
+        true => ConnectionAddr::Unix(decode(path)?.into()).into_connection_info().map_err(bad_host),
+        false => options.server(host.trim(), kind == "sentinel"),
+    };
+    let servers = hosts.split(',').map(server).collect::<Result<_, _>>()?;
+    Ok(Url { servers, login: options.login.set_db(options.database.unwrap_or(0)), layout })
+}
+
+fn bad_host(_: redis::RedisError) -> Error {
+    bad("the form is redis://user:password@host:port/database, and the host is not 0.0.0.0")
+}
+
+impl Options {
+    fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
+        let login = self.login.clone();
+        let sentinel_login = self.sentinel_login.clone();
+        match (name, value.to_ascii_lowercase().as_str()) {
+            (_, "") => {}
+            ("user" | "username", _) => self.login = login.set_username(value),
+            ("pass" | "password", _) => self.login = login.set_password(value),
+            ("sentinel_username", _) => self.sentinel_login = sentinel_login.set_username(value),
+            ("sentinel_password", _) => self.sentinel_login = sentinel_login.set_password(value),
+            ("db" | "database", _) => {
+                let number = value.parse().map_err(|_| bad("the database must be a number"))?;
+                if *self.database.get_or_insert(number) != number {
+                    return Err(bad("its path and its `db` option name different databases"));
+                }
+            }
+            ("protocol", "2" | "resp2") => {}
+            ("protocol", "3" | "resp3") => self.login = login.set_protocol(ProtocolVersion::RESP3),
+            ("ssl" | "tls", "true" | "1") => self.is_tls = true,
+            ("ssl" | "tls", "false" | "0") if !self.is_tls => {}
+            ("ssl_cert_reqs", "none" | "cert_none") => self.is_insecure = true,
+            // A host's IPv4 and IPv6 addresses are both tried.
+            ("ssl_cert_reqs", "required" | "cert_required") | ("family", _) => {}
+            ("protocol" | "ssl" | "tls" | "ssl_cert_reqs", _) => {
+                return Err(bad(&format!("the option `{name}` cannot have that value")));
+            }
+            _ => return Err(bad(&format!("unknown option `{name}`"))),
+        }
+        Ok(())
+    }
+
+    fn server(&self, host: &str, is_sentinel: bool) -> Result<ConnectionInfo, Error> {
+        let lacks_port = host.ends_with(']') || !host.contains(':');
+        let port = if is_sentinel && lacks_port { format!(":{SENTINEL_PORT}") } else { "".into() };
+        let scheme = if self.is_tls { "rediss" } else { "redis" };
+        let fragment = if self.is_insecure { "#insecure" } else { "" };
+        let server = format!("{scheme}://{host}{port}{fragment}").into_connection_info();
+        Ok(server.map_err(bad_host)?.set_tcp_settings(tcp_settings()))
+    }
+}
+
+pub(super) fn tcp_settings() -> TcpSettings {
+    TcpSettings::default().set_nodelay(true)
+}
+
+#[test]
+fn defaults_and_escapes() {
+    let url = parse("rediss+sentinel://:p@ss%2F@a, [::1],b:7/my%20cache/3?sentinel_password=x");
+    let Url { servers, login, layout } = url.unwrap();
+    let servers = Vec::from_iter(servers.iter().map(|server| server.addr().to_string()));
+    assert_eq!(servers, ["a:26379", "::1:26379", "b:7"]);
+    assert_eq!((login.username(), login.password(), login.db()), (None, Some("p@ss/"), 3));
+    let Layout::Sentinel { service, login } = layout else { panic!("no Sentinel") };
+    assert_eq!((&*service, login.password()), ("my cache", Some("x")));
+}

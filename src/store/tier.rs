@@ -1,0 +1,78 @@
+//! What tables need of a store, whether it is in this process or on a server.
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::contract::{
+    Announce, Clear, Cursor, Delete, EntryId, Invalidation, Operation, Purge, Reach, Request,
+    Response, Space, Target, unanswered,
+};
+use super::feed::Feed;
+use crate::Error;
+
+pub(super) trait Submit: Send + Sync {
+    /// The requests are of one kind and for one table. A tier queues them at once, and changes to
+    /// one key keep their order. All but sets are sent even if the future is dropped.
+    fn submit(&self, requests: Vec<Request>) -> BoxFuture<'_, Vec<Result<Response, Error>>>;
+}
+
+pub(super) trait Tier: Submit {
+    fn feed(&self) -> &Feed;
+
+    /// Makes the invalidation as soon as the store lets it. Until then, reads come back as doubted
+    /// where they find a value that it will remove.
+    fn invalidate_later(&self, invalidation: Invalidation, reach: Reach);
+
+    /// Whether an `Increment` can win.
+    fn can_add(&self) -> bool {
+        false
+    }
+
+    /// It ends when a `Checkout` that has found nothing is worth repeating.
+    fn wait_for_reports(&self, space: &Space) -> BoxFuture<'_, ()>;
+
+    fn health(&self) -> Result<(), Error>;
+
+    fn close(&self) -> BoxFuture<'_, Result<(), Error>>;
+}
+
+/// A `submit` that gives each operation's own output.
+pub(super) fn call<O: Operation>(
+    store: &dyn Submit,
+    operations: Vec<O>,
+) -> impl Future<Output = Vec<Result<O::Output, Error>>> + Send {
+    let typed = |response: Result<_, _>| O::output_of(response?).ok_or_else(unanswered);
+    let responses = store.submit(operations.into_iter().map(Into::into).collect());
+    responses.map(move |responses| responses.into_iter().map(typed).collect())
+}
+
+pub(super) async fn call_one<O: Operation>(
+    store: &dyn Submit,
+    operation: O,
+) -> Result<O::Output, Error> {
+    call(store, vec![operation]).await.pop().unwrap_or_else(|| Err(unanswered()))
+}
+
+/// Removes the values, in as many steps as that takes, and then sends the notice.
+pub(super) async fn invalidate(
+    store: &dyn Submit,
+    Invalidation { space, target }: Invalidation,
+    reach: Reach,
+    notice: Vec<u8>,
+) -> Result<(), Error> {
+    let mut next = Some(Cursor::new());
+    while let Some(cursor) = next {
+        let space = space.clone();
+        next = match target {
+            Target::Key(key) => {
+                let delete = Delete { entry: EntryId { space, key }, reach, undo: None, notice };
+                return call_one(store, delete).await.map(drop);
+            }
+            Target::Tag(digest, _) => {
+                call_one(store, Purge { space, digest, reach, cursor }).await?
+            }
+            Target::WholeTable => call_one(store, Clear { space, reach, cursor }).await?,
+        };
+    }
+    call_one(store, Announce { space, notice }).await
+}
