@@ -2,7 +2,7 @@
 //!
 //! It runs on threads, whose sleeps are finer than Tokio's millisecond.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::{Arc, mpsc};
@@ -15,6 +15,7 @@ use super::process::listener;
 
 const CHUNK_BYTES: usize = 64 << 10;
 const CHUNKS_IN_TRANSIT: usize = 64;
+const TO_SERVER: usize = 0;
 
 #[derive(Default)]
 struct State {
@@ -26,7 +27,14 @@ struct State {
     is_stalled: bool,
     is_closed: bool,
     opened: usize,
+    /// The client's end of each connection, and then the server's.
     sockets: HashMap<usize, [Arc<TcpStream>; 2]>,
+    /// The next connection whose client sends these bytes is held.
+    mark: Option<Vec<u8>>,
+    /// The connections whose clients' bytes wait.
+    held: HashSet<usize>,
+    /// The open connections that are held, or once were. Only the server ends them.
+    late: HashSet<usize>,
 }
 
 #[derive(Default)]
@@ -75,6 +83,44 @@ impl Proxy {
         self.network.resumed.notify_all();
     }
 
+    /// Holds back what clients send on the connections that are open now. New ones work.
+    pub fn hold_open_connections(&self) {
+        let mut state = self.network.state.lock();
+        for id in Vec::from_iter(state.sockets.keys().copied()) {
+            state.hold(id);
+        }
+    }
+
+    /// Holds back the next request that has `mark` in it, and all that follows on its connection.
+    pub fn hold_from(&self, mark: &str) {
+        self.network.state.lock().mark = Some(mark.into());
+    }
+
+    pub fn is_holding(&self) -> bool {
+        !self.network.state.lock().held.is_empty()
+    }
+
+    /// Ends the held connections for their clients. The server does not learn of it yet.
+    pub fn hang_up_on_held(&self) {
+        let state = self.network.state.lock();
+        let held = state.held.iter().filter_map(|id| state.sockets.get(id));
+        held.for_each(|[client, _]| _ = client.shutdown(Shutdown::Both));
+    }
+
+    /// Delivers what was held back, even if its client has hung up since.
+    pub fn release(&self) {
+        let mut state = self.network.state.lock();
+        state.mark = None;
+        state.held.clear();
+        self.network.resumed.notify_all();
+    }
+
+    /// The connections that were held and are still open. If the client has hung up, the server
+    /// closes such a connection only when it has run all that came on it.
+    pub fn late(&self) -> usize {
+        self.network.state.lock().late.len()
+    }
+
     /// Ends every connection, and loses the bytes that are on their way.
     pub fn cut(&self) {
         let state = self.network.state.lock();
@@ -96,8 +142,18 @@ impl Drop for Proxy {
         self.network.state.lock().is_closed = true;
         self.cut();
         self.set_stalled(false);
+        self.release();
         // This wakes the thread that accepts.
         _ = TcpStream::connect(("127.0.0.1", self.port));
+    }
+}
+
+impl State {
+    fn hold(&mut self, id: usize) {
+        if self.sockets.contains_key(&id) {
+            self.held.insert(id);
+            self.late.insert(id);
+        }
     }
 }
 
@@ -122,15 +178,41 @@ impl Network {
             });
             spawn(move || {
                 for (sent, chunk) in in_transit {
+                    if direction == TO_SERVER {
+                        network.wait_while_held(id, &chunk);
+                    }
                     network.carry(direction, sent, chunk.len());
-                    if (&*to).write_all(&chunk).is_err() {
+                    // An answer to a client that has gone must not end a late delivery.
+                    if (&*to).write_all(&chunk).is_err()
+                        && (direction == TO_SERVER || !network.state.lock().late.contains(&id))
+                    {
                         break;
                     }
                 }
-                let ends = network.state.lock().sockets.remove(&id);
-                ends.iter().flatten().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+                network.end(id, direction);
             });
         }
+    }
+
+    fn wait_while_held(&self, id: usize, chunk: &[u8]) {
+        let mut state = self.state.lock();
+        if state.mark.take_if(|mark| chunk.windows(mark.len()).any(|it| it == *mark)).is_some() {
+            state.hold(id);
+        }
+        self.resumed.wait_while(&mut state, |state| state.held.contains(&id));
+    }
+
+    /// One direction has nothing more to carry.
+    fn end(&self, id: usize, direction: usize) {
+        let mut state = self.state.lock();
+        if direction == TO_SERVER && state.late.contains(&id) {
+            // Closing both ways would reset the connection, perhaps before the server has read all.
+            _ = state.sockets[&id][1].shutdown(Shutdown::Write);
+            return;
+        }
+        state.late.remove(&id);
+        let ends = state.sockets.remove(&id);
+        ends.iter().flatten().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
     }
 
     /// Waits until a chunk has arrived.
