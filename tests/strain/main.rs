@@ -1,5 +1,6 @@
 //! Shared tables on real servers, under too much load and through failovers.
 
+mod failed_writes;
 mod failover;
 #[allow(dead_code, reason = "the `shared` tests use the rest")]
 #[path = "../shared/fleet.rs"]
