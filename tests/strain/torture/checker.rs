@@ -27,6 +27,10 @@ fn bound(call: &Call) -> Duration {
     SLACK
         + match call.verb {
             Verb::Get => LOAD_TIMEOUT,
+            // It may wait that long for another node's lease, and only then run and be stored.
+            Verb::Init => 2 * LOAD_TIMEOUT,
+            // Only its steps are bounded, and their number grows with the store.
+            Verb::Clear => 15 * write,
             // It deletes, and then tells the other nodes.
             Verb::InvalidateTag => 2 * write,
             Verb::Set | Verb::Delete => write,
@@ -45,7 +49,7 @@ fn due_everywhere(write: &Call, calms: &[Range<Instant>]) -> Option<Instant> {
 
 /// The calls are for one key.
 fn old_reads(calls: &[&Call], calms: &[Range<Instant>]) -> Vec<String> {
-    let (reads, writes): (Vec<&Call>, Vec<_>) = calls.iter().partition(|it| it.verb == Verb::Get);
+    let (reads, writes): (Vec<&Call>, Vec<_>) = calls.iter().partition(|it| it.verb.is_read());
     // A set that was given up on may land after a later write, and stays until its repeat.
     let strays = writes.iter().filter(|it| it.verb == Verb::Set && it.outcome != Outcome::Done);
     let strays: HashMap<_, _> =
@@ -58,10 +62,8 @@ fn old_reads(calls: &[&Call], calms: &[Range<Instant>]) -> Vec<String> {
         let dues = &newest_due[read.node];
         let (due, write) = dues[..dues.partition_point(|it| it.0 < read.span.start)].last()?;
         (read.version? < write.version? && !may_stray(read)).then(|| {
-            format!(
-                "an older value, {:?} overdue: {read:?} after {write:?}",
-                read.span.start - *due
-            )
+            let (table, overdue) = (read.table, read.span.start - *due);
+            format!("an older value in {table}, {overdue:?} overdue: {read:?} after {write:?}")
         })
     };
     reads.into_iter().filter_map(check).collect()

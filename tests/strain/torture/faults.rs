@@ -7,9 +7,11 @@ use std::time::Instant;
 
 use fastrand::Rng;
 
+use super::TIMEOUT;
 use super::checker::DELAY;
 use super::deployment::{Deployment, USUAL_LATENCY};
 use crate::fleet::ms;
+use crate::servers::proxy::Proxy;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -18,6 +20,7 @@ pub enum Fault {
     StallOne,
     StallAll,
     Cut,
+    Delay,
     Restart,
     Failover,
 }
@@ -38,7 +41,7 @@ pub fn inflict(
     };
     // Long enough for failed writes to fall due, and then to be read.
     let long = DELAY + ms(1_500);
-    let mut deck = [Latency, Bandwidth, StallOne, StallAll, Cut, Restart, Failover];
+    let mut deck = [Latency, Bandwidth, StallOne, StallAll, Cut, Delay, Restart, Failover];
     while counts.is_empty() || Instant::now() < end {
         random.shuffle(&mut deck);
         for fault in deck {
@@ -79,6 +82,15 @@ fn strike(fault: Fault, deployment: &mut Deployment, random: &mut Rng) {
                 all[random.usize(..all.len())].cut();
                 sleep(span / 10);
             }
+        }
+        Fault::Delay => {
+            // The calls on these connections time out, and are repeated on new ones.
+            for _ in 0..2 {
+                all.iter().for_each(Proxy::hold_open_connections);
+                sleep(5 * TIMEOUT / 2);
+            }
+            all.iter().filter(|_| random.bool()).for_each(Proxy::hang_up_on_held);
+            all.iter().for_each(Proxy::release);
         }
         Fault::Restart => deployment.restart(random.usize(..), span / 2),
         // For longer than a node may trust the old primary.

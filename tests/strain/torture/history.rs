@@ -6,10 +6,20 @@ use std::time::Instant;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
+    /// `get`, `get_many` or `get_or_load`.
     Get,
     Set,
     Delete,
     InvalidateTag,
+    Init,
+    /// It is recorded only for the keys whose rows its caller changed.
+    Clear,
+}
+
+impl Verb {
+    pub fn is_read(self) -> bool {
+        matches!(self, Self::Get | Self::Init)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,8 +34,9 @@ pub enum Outcome {
 pub struct Call {
     pub verb: Verb,
     pub node: usize,
+    pub table: &'static str,
     pub key: u32,
-    /// What a get found, or what the source held when a write began.
+    /// What a read found, or what the source held when a write began.
     pub version: Option<u64>,
     pub span: Range<Instant>,
     pub outcome: Outcome,
@@ -35,23 +46,35 @@ pub struct History(pub Vec<Call>);
 
 impl History {
     /// Done, failed and cancelled calls, for each verb.
-    fn counts(&self) -> [[usize; 3]; 4] {
-        let mut counts = [[0; 3]; 4];
+    fn counts(&self) -> [[usize; 3]; 6] {
+        let mut counts = [[0; 3]; 6];
         self.0.iter().for_each(|call| counts[call.verb as usize][call.outcome as usize] += 1);
         counts
     }
 
     pub fn has_every_outcome(&self) -> bool {
-        !self.counts().as_flattened().contains(&0)
+        let [common @ .., inits, clears] = self.counts();
+        // An init never fails, and clears are too few to meet every fate in a short run.
+        let [done, _, cancelled] = inits;
+        !common.as_flattened().contains(&0) && done > 0 && cancelled > 0 && clears[0] > 0
+    }
+
+    /// The node, version and fate of the key's last few writes, the newest first.
+    pub fn last_writes(&self, key: u32) -> Vec<(Verb, usize, Option<u64>, Outcome)> {
+        let mut writes = Vec::from_iter(self.0.iter().filter(|it| it.key == key));
+        writes.retain(|call| !call.verb.is_read());
+        writes.sort_by_key(|call| call.span.start);
+        writes.iter().rev().take(3).map(|it| (it.verb, it.node, it.version, it.outcome)).collect()
     }
 }
 
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [gets, sets, deletes, tags] = self.counts();
+        let [gets, sets, deletes, tags, inits, clears] = self.counts();
         write!(
             f,
-            "done, failed, cancelled: gets {gets:?}, sets {sets:?}, deletes {deletes:?}, tags {tags:?}"
+            "done, failed, cancelled: gets {gets:?}, sets {sets:?}, deletes {deletes:?}, \
+             tags {tags:?}, inits {inits:?}, clears {clears:?}"
         )
     }
 }

@@ -3,6 +3,8 @@
 //! `EBBCACHE_TORTURE_SECONDS` sets the least length, and `EBBCACHE_TORTURE_SEED` chooses the
 //! faults, their order and each caller's calls.
 
+mod at_rest;
+mod caller;
 mod callers;
 mod checker;
 mod counters;
@@ -10,13 +12,16 @@ mod deployment;
 mod faults;
 mod history;
 mod logins;
+mod source;
+mod tables;
 
 use std::time::{Duration, Instant};
 
 use ebbcache::Store;
 use fastrand::Rng;
-use futures::future::join_all;
+use futures::future::try_join_all;
 use tokio::runtime::Runtime;
+use tokio::time::sleep;
 
 use crate::MACHINE;
 use crate::servers::process::wait_for;
@@ -41,23 +46,38 @@ fn torture(name: &str, deploy: impl FnOnce() -> Deployment) {
     let (mut deployment, runtime, mut random) =
         (deploy(), Runtime::new().unwrap(), Rng::with_seed(seed));
     let connect = |node| Store::builder(&deployment.url(node)).timeout(TIMEOUT).connect();
-    let stores = Vec::from_iter((0..NODES).map(|node| runtime.block_on(connect(node)).unwrap()));
-    let callers = runtime.block_on(Callers::start(&stores, &mut random));
+    let mut stores =
+        Vec::from_iter((0..NODES).map(|node| runtime.block_on(connect(node)).unwrap()));
+    let length = Duration::from_secs(seconds);
+    let mut callers = runtime.block_on(Callers::start(&stores, &mut random, length));
     logins::orphan_a_report(&deployment.url(0));
     let counters = runtime.block_on(Counters::start(&stores[..NODES - 1], &mut random));
     let logins = runtime.block_on(Logins::start(&stores[..NODES - 1], &mut random));
 
-    let end = Instant::now() + Duration::from_secs(seconds);
+    let end = Instant::now() + length;
     let (calms, faults) = faults::inflict(&mut deployment, &mut random, end);
     stores.iter().for_each(|store| store.health().unwrap());
-    let (of_counters, of_logins) =
-        runtime.block_on(async { tokio::join!(counters.stop(), logins.stop(&calms)) });
-    let history = runtime.block_on(callers.stop());
-    runtime.block_on(join_all(stores.iter().map(Store::close)));
+    let come_to_rest = async {
+        let history = callers.stop().await;
+        // By then the last repeats are due on every node.
+        sleep(checker::DELAY).await;
+        history
+    };
+    let (of_counters, of_logins, history) = runtime
+        .block_on(async { tokio::join!(counters.stop(), logins.stop(&calms), come_to_rest) });
+    let fresh = Store::builder(&deployment.url(0)).timeout(LOAD_TIMEOUT).connect();
+    let fresh = runtime.block_on(fresh).unwrap();
+    let at_rest = runtime.block_on(at_rest::breaches(&callers, &fresh, &history));
+    stores.push(fresh);
+    runtime.block_on(callers.abandon_loads());
+    runtime.block_on(try_join_all(stores.iter().map(Store::close))).unwrap();
 
-    let breaches = [checker::breaches(&history, &calms), of_counters, of_logins].concat();
-    println!("{name}, seed {seed}: {faults:?}\n{history}; {} breaches", breaches.len());
-    assert!(breaches.is_empty(), "{:#?}", &breaches[..breaches.len().min(5)]);
+    let breaches = [checker::breaches(&history, &calms), at_rest, of_counters, of_logins];
+    let counts = breaches.each_ref().map(Vec::len);
+    println!("{name}, seed {seed}: {faults:?}\n{history}");
+    println!("breaches in calls, at rest, of counters, of logins: {counts:?}");
+    let examples = Vec::from_iter(breaches.iter().flat_map(|of_a_kind| of_a_kind.iter().take(5)));
+    assert!(examples.is_empty(), "{examples:#?}");
     assert!(history.has_every_outcome(), "the faults were not felt");
     assert_eq!(deployment.leases(), 0);
     wait_for("connections to close", || deployment.connections() == 0);
