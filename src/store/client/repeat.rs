@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use futures::future::{BoxFuture, join_all};
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 
-use super::queue::{Caller, Queue, Repeat, TargetKind};
+use super::queue::{Caller, Queue, Repeat, TargetKind, UnderWay};
 use super::state::Client;
 use crate::Error;
 use crate::store::contract::{Backend, Invalidation, Request, Response, new_token};
 use crate::store::tier::{self, Submit};
 
-/// After a round that has failed. While the node is busy, it also comes before each round or step.
+/// After a failure. While the node is busy, it also comes before each round or step.
 const PAUSE: Duration = Duration::from_millis(200);
 /// With more calls waiting, the node is busy.
 const BUSY_CALLS: usize = 1_000;
@@ -30,23 +32,45 @@ impl<B: Backend> Submit for Paced<'_, B> {
 }
 
 impl<B: Backend> Client<B> {
-    /// Keys, tags and tables apart, since clearing a table may take minutes.
     pub(super) async fn repeat_invalidations(&self) {
-        join_all(TargetKind::ALL.map(|kind| self.repeat_for_ever(kind))).await;
+        tokio::join!(
+            self.repeat_keys(),
+            self.repeat_each_alone(TargetKind::Tag),
+            self.repeat_each_alone(TargetKind::WholeTable),
+        );
     }
 
-    async fn repeat_for_ever(&self, kind: TargetKind) {
+    /// A key's repeat is one step, so they go in rounds.
+    async fn repeat_keys(&self) {
         loop {
             self.backend.liveness().up().await;
-            let successes = self.round(kind).await;
-            if successes.is_empty() {
-                self.repeat_is_due[kind as usize].notified().await;
-                continue;
-            }
-            if successes.contains(&false) {
+            let responses = self.responses(self.with_queue(Queue::submit_key_repeats)).await;
+            if responses.is_empty() {
+                self.repeat_is_due[TargetKind::Key as usize].notified().await;
+            } else if responses.iter().any(Result::is_err) {
                 sleep(PAUSE).await;
             } else {
                 self.give_way().await;
+            }
+        }
+    }
+
+    /// A large tag or table may take minutes, so none waits for another.
+    async fn repeat_each_alone(&self, kind: TargetKind) {
+        let mut under_way = UnderWay::default();
+        let mut attempts = FuturesUnordered::new();
+        loop {
+            for (invalidation, repeat) in self.with_queue(|it| it.next_repeats(kind, &under_way)) {
+                under_way.insert(&invalidation);
+                attempts.push(self.repeat_in_steps(invalidation, repeat));
+            }
+            tokio::select! {
+                Some(ended) = attempts.next() => under_way.remove(&ended),
+                () = self.repeat_is_due[kind as usize].notified() => {}
+            }
+            // Those that ended together are replaced together, with one search of the list.
+            while let Some(Some(ended)) = attempts.next().now_or_never() {
+                under_way.remove(&ended);
             }
         }
     }
@@ -61,25 +85,15 @@ impl<B: Backend> Client<B> {
         }
     }
 
-    /// Says for each repeat that it made whether it succeeded.
-    async fn round(&self, kind: TargetKind) -> Vec<bool> {
-        if kind == TargetKind::Key {
-            let responses = self.responses(self.with_queue(Queue::submit_key_repeats)).await;
-            return responses.iter().map(Result::is_ok).collect();
-        }
-        let round = self.with_queue(|queue| queue.next_repeats(kind));
-        let repeats = round.into_iter().map(|(it, repeat)| self.repeat_in_steps(it, repeat));
-        join_all(repeats).await
-    }
-
-    async fn repeat_in_steps(&self, invalidation: Invalidation, repeat: Repeat) -> bool {
+    /// Makes one attempt, and gives the invalidation back when it may have another.
+    async fn repeat_in_steps(&self, invalidation: Invalidation, repeat: Repeat) -> Invalidation {
+        self.backend.liveness().up().await;
         // A new token, so that this node too drops what it has read since.
         let notice = invalidation.notice(new_token());
-        let result =
-            tier::invalidate(&Paced(self), invalidation.clone(), repeat.reach, notice).await;
-        if result.is_ok() {
-            self.with_queue(|queue| queue.remove_pending(&invalidation, repeat.number));
+        match tier::invalidate(&Paced(self), invalidation.clone(), repeat.reach, notice).await {
+            Ok(()) => self.with_queue(|queue| queue.remove_pending(&invalidation, repeat.number)),
+            Err(_) => sleep(PAUSE).await,
         }
-        result.is_ok()
+        invalidation
     }
 }

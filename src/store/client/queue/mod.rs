@@ -18,4 +18,4 @@ mod schedule;
 pub(super) use batch_queue::RoundTrip;
 pub(super) use calls::{Caller, Queue, TIMEOUTS_PER_WAIT};
 pub(super) use op::{Delivery, Receipt};
-pub(super) use pending::{Repeat, TargetKind};
+pub(super) use pending::{Repeat, TargetKind, UnderWay};

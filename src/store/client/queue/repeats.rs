@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::calls::Queue;
 use super::op::{Op, Receipt};
-use super::pending::{Repeat, TargetKind};
+use super::pending::{Repeat, TargetKind, UnderWay};
 use crate::store::codec::Envelope;
 use crate::store::contract::{
     Delete, EntryId, Invalidation, NewValue, Reach, Target, Token, new_token,
@@ -53,8 +53,12 @@ impl Queue {
     }
 
     /// A key with a change under way is left out, since that change may do the repeat's work.
-    pub(crate) fn next_repeats(&mut self, kind: TargetKind) -> Vec<(Invalidation, Repeat)> {
-        self.pending.next_round(kind, |space, target| match target {
+    pub(crate) fn next_repeats(
+        &mut self,
+        kind: TargetKind,
+        under_way: &UnderWay,
+    ) -> Vec<(Invalidation, Repeat)> {
+        self.pending.next_round(kind, under_way, |space, target| match target {
             Target::Key(key) => {
                 !self.key_order.is_changing(&EntryId { space: space.clone(), key: key.clone() })
             }
@@ -65,7 +69,8 @@ impl Queue {
     /// They are chosen and lined up in one step, so that no caller's change comes between.
     pub(crate) fn submit_key_repeats(&mut self) -> Vec<Receipt> {
         let mut receipts = Vec::new();
-        for (Invalidation { space, target }, repeat) in self.next_repeats(TargetKind::Key) {
+        let round = self.next_repeats(TargetKind::Key, &UnderWay::default());
+        for (Invalidation { space, target }, repeat) in round {
             let Target::Key(key) = target else { continue };
             let (op, receipt) = self.key_repeat(EntryId { space, key }, repeat);
             receipts.push(receipt);

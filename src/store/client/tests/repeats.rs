@@ -158,8 +158,9 @@ async fn past_the_limit_of_tags_a_table_with_a_loader_is_cleared() {
     let (server, store) = outage().await;
     let builder = named("rows").tags_by(|_, _| ["any"]).loader_fn(|_| async { Ok(None) });
     let node = builder.build_shared(&store).await.unwrap();
-    for tag in 0..=100_000 {
-        assert!(node.invalidate_tag(&tag.to_string()).await.is_err());
+    // Each of these long tags weighs 9.
+    for tag in 0..=100_000 / 9 {
+        assert!(node.invalidate_tag(&format!("{tag:1024}")).await.is_err());
     }
     server.go(None).await;
     assert_eq!(stored(&server).await, [None; 3]);
@@ -200,4 +201,30 @@ async fn past_the_limit_failed_sets_take_every_loaded_value_and_no_written_one()
     server.go(None).await;
     assert!(server.state().batches.len() < 10, "they have become one");
     assert_eq!(stored(&server).await, [Some(1), None, None]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_repeat_holds_up_no_other() {
+    for is_by_tag in [false, true] {
+        let server = Simulated::default();
+        let store = server.store().await;
+        let node = tagged(&store).await;
+        let large = named("large").build_shared(&store).await.unwrap();
+        node.set(1, 7).await.unwrap();
+        server.state().entries.endless = Some("large");
+        if is_by_tag {
+            assert!(node.invalidate_tag("large").now_or_never().is_none());
+        } else {
+            assert!(large.clear().now_or_never().is_none());
+        }
+        // Into the middle of a step, so that the next call shares no round trip with it.
+        sleep(ms(101)).await;
+
+        server.state().refuses_deletes = true;
+        let failed = if is_by_tag { node.invalidate_tag("7").await } else { node.clear().await };
+        server.state().refuses_deletes = false;
+        assert!(failed.is_err());
+        sleep(ms(1_000)).await;
+        assert_eq!(server.state().entries.len(), 0);
+    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use crate::store::codec::{Envelope, decode_value, encode_value};
+use crate::store::codec::{Envelope, decode_value, digest, encode_value};
 use crate::store::contract::{
     Answers, Batch, Delete, EncodedKey, EntryId, Increment, Lookup, NewValue, Put, Reach, Read,
     ReadMode, Space, Stored, Token,
@@ -47,6 +47,8 @@ impl SimulatedRow {
 pub(super) struct SimulatedRows {
     values: HashMap<RowName, SimulatedRow>,
     leases: HashMap<RowName, Token>,
+    /// A clear of this table, or a purge of this tag, is never refused and always has another step.
+    pub(super) endless: Option<&'static str>,
 }
 
 fn name(entry: &EntryId) -> RowName {
@@ -56,6 +58,15 @@ fn name(entry: &EntryId) -> RowName {
 impl SimulatedRows {
     pub(super) fn len(&self) -> usize {
         self.values.len()
+    }
+
+    pub(super) fn is_endless(&self, batch: &Batch<'_>) -> bool {
+        let Some(name) = self.endless else { return false };
+        match batch {
+            Batch::Clear(all) => all.iter().any(|clear| &*clear.space.table == name),
+            Batch::Purge(all) => all.iter().any(|purge| purge.digest == digest("test", name)),
+            _ => false,
+        }
     }
 
     pub(super) fn answer(&mut self, batch: &Batch<'_>) -> Answers {
@@ -79,13 +90,13 @@ impl SimulatedRows {
             Batch::Clear(all) => all.answer(all.map(|clear| {
                 self.leases.retain(|(path, _), _| !clear.space.covers(path.as_bytes()));
                 self.remove(&clear.space, |row| row.is_reached(clear.reach));
-                None
+                self.is_endless(batch).then(|| vec![1])
             })),
             Batch::Purge(all) => all.answer(all.map(|purge| {
                 let has_tag =
                     |row: &SimulatedRow| Envelope::of(&row.bytes).digests.contains(&purge.digest);
                 self.remove(&purge.space, |row| has_tag(row) && row.is_reached(purge.reach));
-                None
+                self.is_endless(batch).then(|| vec![1])
             })),
             Batch::Hold(all) => all.answer_each(()),
             Batch::Announce(all) => all.answer_each(()),

@@ -89,7 +89,7 @@ impl Simulated {
     fn run(&self, batch: &Batch<'_>, deadline: Instant) -> Reply<Answers> {
         let mut state = self.state();
         let removes = matches!(batch, Batch::Delete(_) | Batch::Clear(_) | Batch::Purge(_));
-        if state.refuses_deletes && removes {
+        if state.refuses_deletes && removes && !state.entries.is_endless(batch) {
             return Err(Fault::new(Trouble::Refused, "no", "simulated"));
         }
         if Instant::now() >= deadline {

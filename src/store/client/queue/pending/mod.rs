@@ -6,6 +6,8 @@
 //! - Its `Reach` says which written values it removes too.
 //! - Until then, the node does not believe a value that the repeat will remove.
 
+mod under_way;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use tokio::time::Instant;
 
 use crate::store::codec::Envelope;
 use crate::store::contract::{Digest, EntryId, Invalidation, Reach, Space, Stored, Target, Token};
+pub(crate) use under_way::UnderWay;
 
 /// Past this weight, the repeats that can do so become one for the whole table.
 const MOST_MERGEABLE: usize = 100_000;
@@ -21,8 +24,8 @@ const MOST_MERGEABLE: usize = 100_000;
 const MOST_EXACT: usize = 1_000_000;
 /// A repeat weighs 1, and 1 more for each so many bytes of its key or tag.
 const BYTES_PER_WEIGHT: usize = 128;
-/// Repeats that are made at once for one table, so that they leave room for calls.
-const REPEATS_PER_ROUND: usize = 500;
+/// Repeats of one kind that are made at once for one table, so that they leave room for calls.
+const MOST_UNDER_WAY: usize = 500;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Repeat {
@@ -59,8 +62,6 @@ pub(crate) enum TargetKind {
 }
 
 impl TargetKind {
-    pub(crate) const ALL: [Self; 3] = [Self::Key, Self::Tag, Self::WholeTable];
-
     fn of(target: &Target) -> Self {
         match target {
             Target::Key(_) => Self::Key,
@@ -145,6 +146,7 @@ impl TableRepeats {
     fn next_round(
         &mut self,
         kind: TargetKind,
+        most: usize,
         may_go: impl Fn(&Target) -> bool,
     ) -> Vec<(Target, Repeat)> {
         let repeats = &self.repeats[kind as usize];
@@ -152,9 +154,9 @@ impl TableRepeats {
         let later = repeats.range((last.as_ref().map_or(Unbounded, Excluded), Unbounded));
         let earlier = last.iter().flat_map(|last| repeats.range(..=last));
         let round = later.chain(earlier).filter(|(target, _)| may_go(target));
-        let round = round.take(REPEATS_PER_ROUND).map(|(target, repeat)| (target.clone(), *repeat));
+        let round = round.take(most).map(|(target, repeat)| (target.clone(), *repeat));
         let round = Vec::from_iter(round);
-        self.last_tried[kind as usize] = round.last().map(|(target, _)| target.clone());
+        self.last_tried[kind as usize] = round.last().map(|(target, _)| target.clone()).or(last);
         round
     }
 }
@@ -226,16 +228,20 @@ impl Pending {
         repeat
     }
 
-    /// Some of each table's repeats.
+    /// As many of each table's repeats as have room beside those under way.
     pub(super) fn next_round(
         &mut self,
         kind: TargetKind,
+        under_way: &UnderWay,
         may_go: impl Fn(&Arc<Space>, &Target) -> bool,
     ) -> Vec<(Invalidation, Repeat)> {
         let mut round = Vec::new();
         for list in self.tables.values_mut() {
             let space = list.space.clone();
-            for (target, repeat) in list.next_round(kind, |target| may_go(&space, target)) {
+            let room = MOST_UNDER_WAY - under_way.count(&space);
+            let is_free =
+                |target: &_| !under_way.contains(&space, target) && may_go(&space, target);
+            for (target, repeat) in list.next_round(kind, room, is_free) {
                 round.push((Invalidation { space: space.clone(), target }, repeat));
             }
         }

@@ -34,13 +34,14 @@ fn past_the_last_limit_every_loaded_value_goes_and_the_loss_is_remembered() {
 fn repeats_that_keep_failing_hold_up_no_others() {
     let space = every_table();
     let mut pending = Pending::default();
-    let count = 3 * REPEATS_PER_ROUND - 1;
+    let count = 3 * MOST_UNDER_WAY - 1;
     for key in 0..count {
         let target = Target::Key(key.to_be_bytes().into());
         pending.add(Invalidation { space: space.clone(), target }, repeat(0));
     }
+    let none = UnderWay::default();
     for _ in 0..2 {
-        let rounds = (0..3).flat_map(|_| pending.next_round(TargetKind::Key, |_, _| true));
+        let rounds = (0..3).flat_map(|_| pending.next_round(TargetKind::Key, &none, |_, _| true));
         assert_eq!(BTreeSet::from_iter(rounds.map(|(tried, _)| tried.target)).len(), count);
     }
 }
