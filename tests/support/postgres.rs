@@ -54,6 +54,11 @@ pub fn server(settings: &[&str], files: &[(&str, &str)]) -> Process {
 pub fn serve(folder: &Path, port: u16, settings: &[&str]) -> Command {
     let mut command = unprivileged(&program("postgres"), folder);
     command.args(["-D", "data", "-h", "127.0.0.1", "-k", ".", "-p", &port.to_string()]);
+    // A build beside the tests can keep the disk busy for longer than a timeout. Benchmarks run
+    // alone, and pay for their commits.
+    if cfg!(test) {
+        command.args(["-c", "fsync=off"]);
+    }
     command.args(settings.iter().flat_map(|setting| ["-c", setting]));
     command
 }
