@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use scopeguard::guard;
 use tokio::time::{Duration, Instant, sleep_until, timeout};
@@ -13,8 +14,9 @@ use crate::backoff::Backoff;
 use crate::store::contract::{Backend, Fault, Priority, Reply, Trouble};
 
 /// Tokio keeps 256 woken tasks near at hand, and sends the rest to the back of a queue that is
-/// seconds long in a spike. The store's own tasks could be among those.
-const WAKES_PER_YIELD: usize = 32;
+/// seconds long in a spike. The store's own tasks could be among those. A yield lets about 60 tasks
+/// run, so all the runners together must wake fewer.
+const WAKES_PER_YIELD: usize = 48;
 
 impl<B: Backend> Client<B> {
     /// It takes calls only once it has a connection, so that none waits for a slow one to open.
@@ -70,7 +72,7 @@ impl<B: Backend> Client<B> {
                 client.with_queue(|queue| queue.end_in_doubt(finished.in_doubt));
             });
         }
-        hand_over(finished.deliveries).await;
+        self.hand_over(finished.deliveries).await;
     }
 
     fn judge(&self, fault: &Fault, began: Instant) {
@@ -108,16 +110,21 @@ impl<B: Backend> Client<B> {
         let rest = timeout(limit - self.timeout, work).await;
         rest.unwrap_or_else(|_| Err(Fault::timed_out(Trouble::Slow, limit)))
     }
-}
 
-/// Its last yield lets the callers that it woke join the next round trip together.
-async fn hand_over(deliveries: Vec<Delivery>) {
-    let is_lone = deliveries.len() == 1;
-    let mut rest = guard(deliveries.into_iter(), |rest| rest.for_each(Delivery::send));
-    while rest.len() > 0 {
-        rest.by_ref().take(WAKES_PER_YIELD).for_each(Delivery::send);
-        if !is_lone {
-            tokio::task::yield_now().await;
+    /// Its last yield lets the callers that it woke join the next round trip together.
+    async fn hand_over(&self, deliveries: Vec<Delivery>) {
+        let is_lone = deliveries.len() == 1;
+        self.runners_waking.fetch_add(1, Relaxed);
+        let mut rest = guard(deliveries.into_iter(), |rest| {
+            self.runners_waking.fetch_sub(1, Relaxed);
+            rest.for_each(Delivery::send);
+        });
+        while rest.len() > 0 {
+            let share = WAKES_PER_YIELD.div_ceil(self.runners_waking.load(Relaxed));
+            rest.by_ref().take(share).for_each(Delivery::send);
+            if !is_lone {
+                tokio::task::yield_now().await;
+            }
         }
     }
 }

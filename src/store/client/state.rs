@@ -1,5 +1,6 @@
 //! What callers and the store's tasks share.
 
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -27,6 +28,8 @@ pub(super) struct Client<B> {
     work: [Notify; 2],
     /// Each wakes the task that repeats one `TargetKind`.
     pub(super) repeat_is_due: [Notify; 3],
+    /// The runners that are handing out answers.
+    pub(super) runners_waking: AtomicUsize,
     last_recycled: Mutex<Instant>,
     pub(super) closing: CancellationToken,
     pub(super) ended: CancellationToken,
@@ -43,6 +46,7 @@ impl<B: Backend> Client<B> {
             proof: Mutex::new(Err(Error::new(ErrorKind::Store, "the store has not connected yet"))),
             work: Default::default(),
             repeat_is_due: Default::default(),
+            runners_waking: AtomicUsize::new(0),
             last_recycled: Mutex::new(Instant::now()),
             closing: CancellationToken::new(),
             ended: CancellationToken::new(),
