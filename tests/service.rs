@@ -209,12 +209,12 @@ async fn two_copies_start_without_their_store_survive_its_restart_and_stop_clean
     wait_for("the other copy's listener", || get(&b, "/users/2/sign-outs") == 2);
     assert_eq!(get(&b, "/users/1/sign-outs"), 0, "that login was ended, and did not expire");
 
-    // Only `close` waits for a failed delete, and says so when it gives up.
+    // Only `close` waits for a failed delete, and fails when it gives up.
     store.stop();
     assert_eq!(send(&b, "PUT /users/4", "", "unsent").status(), 503);
     b.process.signal("TERM");
-    wait_for("the store to close", || log(&b).contains("the store is closed"));
-    assert!(log(&b).contains("before it could send every invalidation"), "{}", log(&b));
+    wait_for("the close to fail", || log(&b).contains("closed with invalidations undelivered"));
+    assert!(!log(&b).contains("the store is closed"), "{}", log(&b));
 }
 
 #[test]
