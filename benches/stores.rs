@@ -116,7 +116,7 @@ async fn invalidation(name: &str, url: &str, samples: usize) {
     let (writer, reader) = (node(url, TTL).await, node(url, TTL).await);
     let mut changes = reader.local().watch(&0);
     let round_trip = async || {
-        reader.local().set(0, value()).await;
+        reader.set(0, value()).await.unwrap();
         changes.recv().await;
         // At a random point of any polling period.
         tokio::time::sleep(Duration::from_micros(fastrand::u64(..10_000_000 / samples as u64)))

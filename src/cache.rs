@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
-use crate::engine::Measured;
+use crate::engine::{Measured, invalidate_together};
 use crate::pace::run_in_slices;
+use crate::table_handle::{SharedTags, TableHandle, TableParts};
 use crate::{Builder, Error, ErrorKind, Key, Table, TableInfo, Value};
 
 /// A set of named tables. Clones share them, and a table lives until it is dropped from here.
@@ -30,27 +31,31 @@ pub struct Cache {
 }
 
 struct Named {
+    /// What is in memory.
     local: Arc<dyn Measured>,
-    /// The plain `Table` on that engine.
-    table: Box<dyn Any + Send + Sync>,
+    /// The plain `Table` on that engine. A shared table has none, since its writes would be lost.
+    table: Option<Box<dyn Any + Send + Sync>>,
+    shared: Option<Box<dyn SharedTags>>,
     /// What `table_with` built. `None` for a table made with defaults.
     handle: Option<Box<dyn Any + Send + Sync>>,
     type_name: &'static str,
 }
 
 impl Named {
-    fn of<K: Key, V: Value, T: AsRef<Table<K, V>> + Send + Sync + 'static>(handle: T) -> Self {
-        let table = handle.as_ref().clone();
+    fn of<K: Key, V: Value, T: TableHandle<K, V>>(handle: T) -> Self {
+        let TableParts { table, shared } = handle.parts();
         Self {
             local: table.engine.clone(),
-            table: Box::new(table),
+            table: shared.is_none().then(|| Box::new(table) as _),
+            shared,
             handle: Some(Box::new(handle)),
             type_name: type_name::<T>(),
         }
     }
 
     fn local<K: Key, V: Value>(&self, name: &str) -> Result<Table<K, V>, Error> {
-        self.table.downcast_ref().cloned().ok_or_else(|| self.mismatch::<Table<K, V>>(name))
+        let table = self.table.as_ref().and_then(|table| table.downcast_ref().cloned());
+        table.ok_or_else(|| self.mismatch::<Table<K, V>>(name))
     }
 
     fn mismatch<Asked>(&self, name: &str) -> Error {
@@ -93,10 +98,11 @@ impl Cache {
         &GLOBAL
     }
 
-    /// Finds a table, or makes one with defaults. For a loading or shared table's name it gives the
-    /// table in memory, which calls no loader, and **whose writes never reach the store**.
+    /// Finds a table, or makes one with defaults. For a loading table's name it gives the plain
+    /// table, which calls no loader.
     ///
-    /// It fails with `TypeMismatch` if the name has other key or value types.
+    /// It fails with `TypeMismatch` if the name has other key or value types, or is that of a
+    /// shared table. [`table_with`](Self::table_with) finds one of those.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -132,7 +138,7 @@ impl Cache {
         build: impl FnOnce(Builder<K, V>) -> T,
     ) -> Result<T, Error>
     where
-        T: AsRef<Table<K, V>> + Clone + Send + Sync + 'static,
+        T: TableHandle<K, V>,
     {
         let named = self.find_or_add(name, || Named::of(build(Table::builder().name(name))));
         let Some(handle) = &named.handle else {
@@ -156,16 +162,18 @@ impl Cache {
     /// ```
     pub fn add<K: Key, V: Value, T>(&self, handle: &T) -> Result<(), Error>
     where
-        T: AsRef<Table<K, V>> + Clone + Send + Sync + 'static,
+        T: TableHandle<K, V>,
     {
-        let (table, name) = (handle.as_ref(), handle.as_ref().name());
+        let table = handle.parts().table;
+        let name = table.name();
         if name.is_empty() {
             return Err(Error::config("a table needs a name to be in a cache"));
         }
-        match self.find_or_add(name, || Named::of(handle.clone())).local(name) {
-            Ok(held) if Arc::ptr_eq(&held.engine, &table.engine) => Ok(()),
-            _ => Err(Error::config(format!("another table is named `{name}`"))),
+        let held = self.find_or_add(name, || Named::of(handle.clone()));
+        if !std::ptr::addr_eq(Arc::as_ptr(&held.local), Arc::as_ptr(&table.engine)) {
+            return Err(Error::config(format!("another table is named `{name}`")));
         }
+        Ok(())
     }
 
     /// Finds a table, and never makes one. It fails as [`table`](Self::table) does.
@@ -209,10 +217,12 @@ impl Cache {
         tables.iter().map(|(name, named)| named.local.info(name)).collect()
     }
 
-    /// One [`Table::invalidate_tag`] over all its local tables that have tags. No table keeps a
-    /// value with the tag that was made from an entry which this call removes from another.
+    /// One [`Table::invalidate_tag`] over all its tables that have tags, and for shared ones on
+    /// every node. No table keeps a loaded value with the tag that was made from an entry which
+    /// this call removes from another.
     ///
-    /// Shared tables need the call of that name on their `Store`.
+    /// It can fail only if it has a shared table. The local tables are then done all the same, and
+    /// the node repeats the rest when it can.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -224,20 +234,25 @@ impl Cache {
     /// let orders = cache.table_with("orders", by_owner)?;
     /// carts.set(1, "acme".into()).await;
     /// orders.set(2, "acme".into()).await;
-    /// cache.invalidate_tag("acme").await;
+    /// cache.invalidate_tag("acme").await?;
     /// assert!(carts.is_empty() && orders.is_empty());
     /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
     /// ```
-    pub async fn invalidate_tag(&self, tag: &str) {
+    pub async fn invalidate_tag(&self, tag: &str) -> Result<(), Error> {
         let tables = self.tables.read().unwrap_or_else(PoisonError::into_inner).clone();
-        // Every table begins before any entry is removed, and none ends until all are. Otherwise
-        // one could keep a value that was made from another's entry, just before that left.
-        let begin = |named: &Arc<Named>| {
-            Some((named.local.begin_local_invalidation(tag)?, named.local.clone()))
+        let local = tables.values().filter(|named| named.shared.is_none());
+        let shared = Vec::from_iter(tables.values().filter_map(|named| named.shared.as_deref()));
+        let local = Vec::from_iter(local.map(|named| named.local.clone()));
+        let Some(first) = shared.first() else {
+            run_in_slices(invalidate_together(local, tag)).await;
+            return Ok(());
         };
-        let (_under_way, tagged): (Vec<_>, Vec<_>) = tables.values().filter_map(begin).unzip();
-        let jobs = Vec::from_iter(tagged.into_iter().map(|table| table.remove_tagged(tag)));
-        run_in_slices(jobs.into_iter().flatten()).await;
+        // Each kind of value may be made from the other. So the local entries go first, and the tag
+        // stays under way in their tables until the shared ones have gone.
+        let _under_way = Vec::from_iter(local.iter().filter_map(|table| table.begin_tag(tag)));
+        let in_stores = first.invalidate_in_all(&shared, tag);
+        run_in_slices(invalidate_together(local, tag)).await;
+        in_stores.await
     }
 
     fn named(&self, name: &str) -> Option<Arc<Named>> {

@@ -60,11 +60,12 @@ pub enum ErrorKind {
     Config,
     /// The shared store is unreachable, too slow, or refused the call.
     Store,
-    /// A key or a value could not be serialized, or a value would not read back.
+    /// A key or a value could not be serialized or would not read back, or an atomic change has
+    /// met a stored value that it cannot read.
     Codec,
     /// A key or a value is past the shared store's limit.
     TooLarge,
-    /// The shared store answers, but has more calls than it can take. This one was not sent.
+    /// The shared store answers, but has more calls than it can take. This one changed nothing.
     Overloaded,
 }
 

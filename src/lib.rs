@@ -35,7 +35,8 @@
 //! | share a table between processes | `SharedTable` and `Store`, with the `redis` or `postgres` feature |
 //!
 //! The `shared` feature has only a store inside the process, for tests, and `metrics` adds
-//! `report_metrics`. The manual is in the `docs` folder of the source.
+//! `report_metrics`. `tls-ring` or `tls-aws-lc` gives TLS to a store its cryptography.
+//! The manual is in the `docs` folder of the source.
 //!
 //! If you come from moka, its `Cache` is our [`Table`]. Search these pages for one of its methods,
 //! such as `invalidate`, to find ours. `docs/moving.md` maps them all.
@@ -94,6 +95,7 @@ mod stats;
 mod store;
 mod sync;
 mod table;
+mod table_handle;
 mod tags;
 mod tasks;
 
@@ -113,8 +115,9 @@ pub use load::{BatchLoader, Loader};
 pub use monitoring::report_metrics;
 // The compiler quotes this line to a user who has turned on none of them.
 #[cfg(any(feature = "redis", feature = "postgres", feature = "shared"))]
-pub use shared::{Expirations, SharedTable};
+pub use shared::{Copies, Expirations, SharedTable, WeakSharedTable};
 pub use stats::{Stats, TableInfo};
 #[cfg(any(feature = "redis", feature = "postgres", feature = "shared"))]
 pub use store::{Credentials, Store, StoreBuilder};
 pub use table::{Iter, LoadingTable, SyncTable, Table, WeakLoadingTable, WeakTable};
+pub use table_handle::TableHandle;

@@ -13,6 +13,7 @@
 #![doc = include_str!("../docs/tables.md")]
 #![doc = include_str!("../docs/testing.md")]
 #![cfg_attr(feature = "shared", doc = include_str!("../docs/counters.md"))]
+#![cfg_attr(feature = "shared", doc = include_str!("../docs/deploys.md"))]
 #![cfg_attr(feature = "shared", doc = include_str!("../docs/expirations.md"))]
 #![cfg_attr(feature = "shared", doc = include_str!("../docs/failures.md"))]
 #![cfg_attr(feature = "shared", doc = include_str!("../docs/postgres.md"))]

@@ -11,7 +11,7 @@ use crate::{Key, Stats, Table, TableInfo, Value};
 
 type Metric = (&'static str, &'static str, Unit, fn(&Stats) -> u64);
 
-const COUNTERS: [Metric; 12] = [
+const COUNTERS: [Metric; 13] = [
     ("ebbcache_hits_total", "Reads that found a live entry", Unit::Count, |s| s.hits),
     ("ebbcache_misses_total", "Reads that found no live entry", Unit::Count, |s| s.misses),
     ("ebbcache_loads_total", "Keys handed to a loader", Unit::Count, |s| s.loads),
@@ -24,6 +24,9 @@ const COUNTERS: [Metric; 12] = [
     ("ebbcache_evictions_total", "Entries evicted for the budget", Unit::Count, |s| s.evicted),
     ("ebbcache_store_errors_total", "Failed calls to the store", Unit::Count, |s| s.store_errors),
     ("ebbcache_store_hits_total", "Keys found in the store", Unit::Count, |s| s.store_hits),
+    ("ebbcache_store_served_total", "Reads that the store answered", Unit::Count, |s| {
+        s.store_served
+    }),
     ("ebbcache_store_misses_total", "Keys not in the store", Unit::Count, |s| s.store_misses),
     ("ebbcache_decode_errors_total", "Unreadable stored values", Unit::Count, |s| s.decode_errors),
 ];

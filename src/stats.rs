@@ -40,10 +40,12 @@ pub struct Stats {
     pub evicted: u64,
     /// The time that finished loads took, summed over their keys. Inits are timed to 0.1 ms.
     pub load_time: Duration,
-    /// Calls to the shared store that failed, and inits' keys or values that it could not take.
+    /// Calls to the shared store that failed, and loaded values that it could not take.
     pub store_errors: u64,
     /// Keys that missed in memory, and that the shared store had a value for.
     pub store_hits: u64,
+    /// Reads that missed in memory, and that the shared store answered. Several may share a key.
+    pub store_served: u64,
     /// Keys that the shared store had no usable value for.
     pub store_misses: u64,
     /// Values in the shared store that did not decode as this table's type.
@@ -51,7 +53,8 @@ pub struct Stats {
 }
 
 impl Stats {
-    /// The share of reads that hit, or `None` before the first.
+    /// The share of reads that needed no load and found a value, in memory or in a shared table's
+    /// store. It is `None` before the first read.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -64,8 +67,28 @@ impl Stats {
     /// # });
     /// ```
     pub fn hit_ratio(&self) -> Option<f64> {
+        // The counters are not read at one instant.
+        self.share_of_reads(self.hits as f64 + self.store_served.min(self.misses) as f64)
+    }
+
+    /// The share of reads that hit in memory. Only on a shared table does it differ from
+    /// [`hit_ratio`](Self::hit_ratio).
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let table = ebbcache::Table::new();
+    /// table.set("tide", 4).await;
+    /// table.get("tide").await;
+    /// assert_eq!(table.stats().local_hit_ratio(), Some(1.0));
+    /// # });
+    /// ```
+    pub fn local_hit_ratio(&self) -> Option<f64> {
+        self.share_of_reads(self.hits as f64)
+    }
+
+    fn share_of_reads(&self, count: f64) -> Option<f64> {
         let reads = self.hits as f64 + self.misses as f64;
-        (reads > 0.0).then(|| self.hits as f64 / reads)
+        (reads > 0.0).then(|| count / reads)
     }
 }
 
@@ -83,6 +106,7 @@ pub(crate) enum Counter {
     StaleServed,
     StoreErrors,
     StoreHits,
+    StoreServed,
     StoreMisses,
     /// Keys that callers have put in the store's queue, and those that they no longer wait for.
     #[cfg(any(feature = "shared", feature = "metrics"))]
@@ -168,6 +192,7 @@ impl Counters {
             load_time: Duration::from_micros(self.sum(Counter::LoadMicros)),
             store_errors: self.sum(Counter::StoreErrors),
             store_hits: self.sum(Counter::StoreHits),
+            store_served: self.sum(Counter::StoreServed),
             store_misses: self.sum(Counter::StoreMisses),
             decode_errors: self.sum(Counter::DecodeErrors),
         }

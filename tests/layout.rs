@@ -13,7 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["store"],
     &["remote"],
     &["cache"],
-    &["builder"],
+    &["builder", "table_handle"],
     &["monitoring"],
     &["table"],
     &["load"],
@@ -44,7 +44,7 @@ const ONLY_IMPORTS: &[(&str, &[&str])] = &[
     ("store/redis", BACK_ENDS_IMPORT),
 ];
 const BACK_ENDS_IMPORT: &[&str] =
-    &["store/contract", "store/codec", "store/tls.rs", "backoff.rs", "error.rs"];
+    &["store/contract", "store/codec", "store/tls", "backoff.rs", "error.rs"];
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {

@@ -84,9 +84,7 @@ pub fn feed_loss() {
             let store = Store::connect(&site.url).await.unwrap();
             let builder = builder("bench").local_ttl(TTL).stale_if_error(stale);
             let node = builder.build_shared(&store).await.unwrap();
-            for key in 0..2_000_000 {
-                node.local().set(key, String::new()).await;
-            }
+            node.set_many((0..2_000_000).map(|key| (key, String::new()))).await.unwrap();
             drop(site);
             let (start, mut longest) = (Instant::now(), Duration::ZERO);
             while !node.local().is_empty() {

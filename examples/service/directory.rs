@@ -1,4 +1,5 @@
-//! Pages of users. A renamed user is on many pages, and a tag finds them all.
+//! Pages of users. A renamed user is on many pages, and a tag finds them all. A new user
+//! would be on none yet, so a route that added one would `clear` the pages.
 
 use std::time::Duration;
 

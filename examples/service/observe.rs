@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::routing::get;
 use axum::{Json, Router};
-use ebbcache::{BoxError, Cache, Event, Store, Table, TableInfo};
+use ebbcache::{BoxError, Cache, Copies, Event, Store, TableInfo};
 use futures::StreamExt;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::{Map, Value, json};
@@ -17,7 +17,7 @@ use crate::users::User;
 pub fn routes(
     cache: Cache,
     store: Store,
-    users: Table<i64, User>,
+    users: Copies<i64, User>,
     stop: CancellationToken,
 ) -> Result<Router, BoxError> {
     let prometheus = PrometheusBuilder::new().install_recorder()?;

@@ -102,6 +102,10 @@ pub(crate) struct Flight<V> {
     pub(crate) bookmark: Option<Box<Bookmark>>,
     /// A tag that its answer has, or might have had, was invalidated while it ran.
     pub(crate) is_outdated: AtomicBool,
+    /// A shared store had its answer, so nothing was loaded.
+    pub(crate) is_from_store: AtomicBool,
+    /// That answer is old, and only the closure of the caller that began it can refresh it.
+    pub(crate) wants_refresh: AtomicBool,
     /// Made for its first successor.
     pub(crate) succession: OnceLock<Box<Succession>>,
 }
@@ -126,6 +130,8 @@ impl<V> Flight<V> {
             holds_up_a_batch: false.into(),
             bookmark: bookmark.map(Box::new),
             is_outdated: false.into(),
+            is_from_store: false.into(),
+            wants_refresh: false.into(),
             succession: OnceLock::new(),
         })
     }

@@ -28,7 +28,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         bookmarked.is_some_and(|(tagging, bookmark)| tagging.is_outdated(bookmark, key, value))
     }
 
-    pub(super) fn begin_invalidation(&self, tag: &str) -> Option<Invalidating> {
+    pub(crate) fn begin_invalidation(&self, tag: &str) -> Option<Invalidating> {
         self.tagging.as_ref().map(|tagging| tagging.log.begin(tag))
     }
 

@@ -31,6 +31,6 @@ pub(crate) use key_locks::{Holder, KeyLock};
 pub(crate) use key_state::KeyState;
 pub(crate) use settings::Settings;
 pub(crate) use slot::Slot;
-pub(crate) use state::{Engine, Measured};
+pub(crate) use state::{Engine, Measured, invalidate_together};
 pub(crate) use waiting_loads::WaitingLoads;
 pub(crate) use writer::{Distrust, Writer};

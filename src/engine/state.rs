@@ -1,6 +1,7 @@
 //! What a table's handles share.
 
 use std::hash::{BuildHasher, Hash};
+use std::iter::from_fn;
 use std::ops::{Deref, Range};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
@@ -68,7 +69,6 @@ pub(crate) struct Engine<K, V> {
     pub(super) lacks_reservations: AtomicBool,
     pub(super) resizes_running: AtomicUsize,
     pub(super) sweeps: Sweeps,
-    is_shared: bool,
     pub(crate) loading: LoadSettings,
     /// `None` if no load ever waits.
     pub(crate) load_queue: Option<Arc<dyn WaitingLoads>>,
@@ -116,7 +116,6 @@ impl<K: Key, V: Value> Engine<K, V> {
             lacks_reservations: AtomicBool::new(max.is_none()),
             resizes_running: AtomicUsize::new(0),
             sweeps: Sweeps::default(),
-            is_shared: settings.is_shared,
             loading: settings.loading,
             load_queue,
             stalls,
@@ -199,14 +198,27 @@ impl<K: Key, V: Value> Engine<K, V> {
 pub(crate) trait Measured: Send + Sync {
     fn info(&self, name: &str) -> TableInfo;
 
-    /// `None` for a table with no tags, and for a shared table's copies, which the store would only
-    /// give again.
-    fn begin_local_invalidation(&self, tag: &str) -> Option<Invalidating>;
+    /// `None` for a table with no tags.
+    fn begin_tag(&self, tag: &str) -> Option<Invalidating>;
 
     fn remove_tagged(self: Arc<Self>, tag: &str) -> Steps;
 
     #[cfg(feature = "metrics")]
     fn counters(&self) -> &Counters;
+}
+
+/// One invalidation of a tag in all these tables. It is under way in each from now until the steps
+/// have been run or dropped. Otherwise one could keep a value that was made from another's entry,
+/// just before that left.
+pub(crate) fn invalidate_together(tables: Vec<Arc<dyn Measured>>, tag: &str) -> Steps {
+    let begin = |table: Arc<dyn Measured>| Some((table.begin_tag(tag)?, table));
+    let (under_way, tagged): (Vec<_>, Vec<_>) = tables.into_iter().filter_map(begin).unzip();
+    let jobs = Vec::from_iter(tagged.into_iter().map(|table| table.remove_tagged(tag)));
+    let mut steps = jobs.into_iter().flatten();
+    Box::new(finishing(from_fn(move || {
+        let _under_way = &under_way;
+        steps.next()
+    })))
 }
 
 impl<K: Key, V: Value> Measured for Engine<K, V> {
@@ -215,8 +227,8 @@ impl<K: Key, V: Value> Measured for Engine<K, V> {
         TableInfo { name: name.into(), len, weight: self.weight(), stats }
     }
 
-    fn begin_local_invalidation(&self, tag: &str) -> Option<Invalidating> {
-        if self.is_shared { None } else { self.begin_invalidation(tag) }
+    fn begin_tag(&self, tag: &str) -> Option<Invalidating> {
+        self.begin_invalidation(tag)
     }
 
     fn remove_tagged(self: Arc<Self>, tag: &str) -> Steps {

@@ -132,6 +132,7 @@ impl Expiry {
     pub(crate) fn amended_by(self, later: Self) -> Self {
         match later.fixed {
             Fixed::Never if later.idle.is_none() => later,
+            Fixed::Never if self.fixed == Fixed::TablesChoice => later,
             Fixed::Never | Fixed::TablesChoice => Self { idle: later.idle.or(self.idle), ..self },
             fixed => Self { fixed, idle: later.idle.or(self.idle) },
         }

@@ -14,6 +14,7 @@ const LONGEST_IDLE: Tick = SECOND << 30;
 type ExpiryBy<K, V> = Box<dyn Fn(&K, &V) -> Expiry + Send + Sync>;
 
 pub(crate) struct Rules<K, V> {
+    /// `Expiry::DEFAULT` if the table has chosen none.
     pub(crate) default: Expiry,
     pub(crate) by: Option<ExpiryBy<K, V>>,
     pub(crate) jitter: f64,
@@ -25,7 +26,13 @@ pub(crate) struct Rules<K, V> {
 
 impl<K, V> Rules<K, V> {
     pub(crate) fn new() -> Self {
-        Self { default: Expiry::NEVER, by: None, jitter: 0.0, longest_life: NEVER, constant: None }
+        Self {
+            default: Expiry::DEFAULT,
+            by: None,
+            jitter: 0.0,
+            longest_life: NEVER,
+            constant: None,
+        }
     }
 
     pub(crate) fn prepared(self, clock: &Clock) -> Self {

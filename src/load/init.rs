@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::sync::oneshot;
 
@@ -14,7 +15,7 @@ use super::chain::{Callers, Chain, Step};
 use super::waiter::{Staked, Waiter};
 use super::{Claim, Purpose, Reader, Relay, Source};
 use crate::clock::{MILLISECOND, Tick};
-use crate::engine::{Engine, Flight, KeyState, Outcome, Runner, Slot, Terms};
+use crate::engine::{Engine, Flight, KeyState, Runner, Slot, Terms};
 use crate::hash::KeyHash;
 use crate::pace::{charge_next_call, cooperate_briefly};
 use crate::stats::Counter;
@@ -43,11 +44,11 @@ pub(crate) struct Handoff<V> {
     pub(crate) relay: Relay<V>,
     /// Tells the task that the closure is about to run. It fails if the task has given up.
     pub(crate) taken: oneshot::Sender<()>,
-    pub(crate) task_end: TaskEnd,
+    pub(crate) task_end: TaskEnd<V>,
 }
 
-/// Its sender is dropped with the task.
-pub(crate) type TaskEnd = oneshot::Receiver<Infallible>;
+/// Gets the caller's value as other nodes will read it. Its sender is dropped with the task.
+pub(crate) type TaskEnd<V> = oneshot::Receiver<V>;
 
 /// An init that fails with `E`, on a local table.
 pub(crate) struct Init<E, const BLOCKS: bool>(pub(crate) PhantomData<fn() -> E>);
@@ -63,7 +64,7 @@ impl<K: Key, V: Value, E: 'static, const BLOCKS: bool> InitSource<K, V> for Init
 /// Where an init's answer goes. Dropping it unanswered lets a waiter take over.
 enum Landing<K: Key, V: Value> {
     Claim(Claim<K, V>),
-    Relay(Relay<V>, Arc<Flight<V>>, TaskEnd),
+    Relay(Relay<V>, Arc<Flight<V>>, TaskEnd<V>),
 }
 
 impl<K: Key, V: Value> Landing<K, V> {
@@ -74,16 +75,18 @@ impl<K: Key, V: Value> Landing<K, V> {
         }
     }
 
-    async fn send(self, engine: &Engine<K, V>, answer: Result<V, Error>) {
+    /// Gives the value that the caller is to return, if that may differ from the one that it sent.
+    async fn send(self, engine: &Engine<K, V>, answer: Result<V, Error>) -> Option<V> {
         match (self, answer) {
             (Self::Claim(claim), Ok(value)) => claim.land_in(engine, Ok(Some(value)), None),
             (Self::Claim(claim), Err(error)) => claim.fail(error),
             (Self::Relay(relay, _, task_end), answer) => {
                 _ = relay.unbounded_send((0, answer.map(Some)));
                 drop(relay);
-                _ = task_end.await;
+                return task_end.await.ok();
             }
         }
+        None
     }
 }
 
@@ -122,19 +125,16 @@ impl<'a, K: Key, V: Value, S: InitSource<K, V>> Reader<'a, K, V, S> {
     async fn renew<E: Send + Sync + 'static, F: Future<Output = Result<V, E>>>(
         mut self,
         key: K,
-        old: Option<V>,
+        mut old: Option<V>,
         init: impl FnOnce() -> F,
     ) -> Result<V, Arc<E>> {
-        let landing = match self.take_turn(&key, old.as_ref()).await {
+        let landing = match self.take_turn(&key, &mut old).await {
             Continue(landing) => landing,
             Break(result) => return result,
         };
         let (engine, hash) = (self.engine, self.engine.hash(&key));
         let error = match run(engine, key, &landing, init).await.map_err(Arc::new) {
-            Ok(value) => {
-                landing.send(engine, Ok(value.clone())).await;
-                return Ok(value);
-            }
+            Ok(value) => return Ok(landing.send(engine, Ok(value.clone())).await.unwrap_or(value)),
             Err(error) => error,
         };
         let flight = landing.flight().clone();
@@ -150,43 +150,48 @@ impl<'a, K: Key, V: Value, S: InitSource<K, V>> Reader<'a, K, V, S> {
         let stale = writer.state_of(hash, flight).and_then(KeyState::stale).map(Slot::value);
         drop(writer);
         let stale = stale.inspect(|_| _ = self.engine.counters.add(Counter::StaleServed, 1));
-        stale.or_else(|| self.answer(flight.outcome.get()?, Slot::value).ok()?)
+        stale.or_else(|| self.answer(flight, flight.outcome.get()?, Slot::value).ok()?)
     }
 
     /// Ends in the caller's result, or else in its turn to run its init.
     async fn take_turn<E: Send + Sync + 'static>(
         &mut self,
         key: &K,
-        old: Option<&V>,
+        old: &mut Option<V>,
     ) -> ControlFlow<Result<V, Arc<E>>, Landing<K, V>> {
         let (engine, terms) = (self.engine, self.source.terms());
         let unstored = || Continue(Landing::Claim(Claim::revoked(engine, key.clone(), terms)));
-        let (claim, purpose) = match old {
-            Some(old) => match Claim::for_refresh(engine, key.clone(), terms, false) {
-                Some(claim) => (claim, Purpose::Refresh),
-                None => return Break(Ok(old.clone())),
-            },
-            None if Chain::current().is_loading(engine.id(), key) => return unstored(),
-            None => match self.seek(key).await {
-                (_, Some(claim)) => (claim, Purpose::Miss),
-                (waiter, None) => {
-                    return self.result(waiter.flight.outcome.get()).map_or_else(unstored, Break);
+        // It goes round again if a store answers its miss with a value that is old.
+        let mut is_old_in_store = false;
+        loop {
+            let (claim, purpose) = match old {
+                Some(old) => {
+                    match Claim::for_refresh(engine, key.clone(), terms, is_old_in_store) {
+                        Some(claim) => (claim, Purpose::Refresh),
+                        None => return Break(Ok(old.clone())),
+                    }
                 }
-            },
-        };
-        let flight = claim.flight.clone();
-        let handoff = match self.source.lead(engine, claim, purpose) {
-            Lead::Caller(claim) => return Continue(Landing::Claim(claim)),
-            Lead::Task(handoff) => handoff,
-        };
-        match handoff.await {
-            Ok(Handoff { relay, taken, task_end }) => {
+                None if Chain::current().is_loading(engine.id(), key) => return unstored(),
+                None => match self.seek(key).await {
+                    (_, Some(claim)) => (claim, Purpose::Miss),
+                    (waiter, None) => {
+                        return self.result(&waiter.flight).map_or_else(unstored, Break);
+                    }
+                },
+            };
+            let flight = claim.flight.clone();
+            let handoff = match self.source.lead(engine, claim, purpose) {
+                Lead::Caller(claim) => return Continue(Landing::Claim(claim)),
+                Lead::Task(handoff) => handoff,
+            };
+            if let Ok(Handoff { relay, taken, task_end }) = handoff.await {
                 _ = taken.send(());
-                Continue(Landing::Relay(relay, flight, task_end))
+                return Continue(Landing::Relay(relay, flight, task_end));
             }
-            Err(_) => {
-                let found = self.result(flight.outcome.get());
-                found.or_else(|| old.cloned().map(Ok)).map_or_else(unstored, Break)
+            is_old_in_store = flight.wants_refresh.load(SeqCst);
+            match self.result(&flight).or_else(|| old.clone().map(Ok)) {
+                Some(Ok(value)) if is_old_in_store => *old = Some(value),
+                found => return found.map_or_else(unstored, Break),
             }
         }
     }
@@ -215,11 +220,8 @@ impl<'a, K: Key, V: Value, S: InitSource<K, V>> Reader<'a, K, V, S> {
     }
 
     /// `None` for an outcome that an init's caller cannot return.
-    fn result<E: Send + Sync + 'static>(
-        &self,
-        outcome: Option<&Outcome<V>>,
-    ) -> Option<Result<V, Arc<E>>> {
-        match self.answer(outcome?, Slot::value) {
+    fn result<E: Send + Sync + 'static>(&self, flight: &Flight<V>) -> Option<Result<V, Arc<E>>> {
+        match self.answer(flight, flight.outcome.get()?, Slot::value) {
             Ok(found) => found.map(Ok),
             Err(error) => error.of_init()?.clone().downcast().ok().map(Err),
         }

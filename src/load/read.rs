@@ -4,13 +4,14 @@ use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::mem::take;
+use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::fast::RandomState;
 
 use super::seeker::Seeker;
 use super::waiter::Waiter;
 use super::{Answer, Claim, Job, Purpose, Source, TaskSource};
-use crate::engine::{Engine, Failure, Guarantee, Outcome, Slot};
+use crate::engine::{Engine, Failure, Flight, Guarantee, Outcome, Slot};
 use crate::hash::Query;
 use crate::pace::{cooperate, cooperate_briefly};
 use crate::stats::Counter;
@@ -51,9 +52,13 @@ impl<'a, K: Key, V: Value, S: Source> Reader<'a, K, V, S> {
     /// A caller that has a loader, or that an overloaded store refused, takes a stale value.
     pub(super) fn answer<R>(
         &self,
+        flight: &Flight<V>,
         outcome: &Outcome<V>,
         view: impl Fn(&Slot<V>) -> R,
     ) -> Answer<R> {
+        if flight.is_from_store.load(SeqCst) {
+            self.engine.counters.add(Counter::StoreServed, 1);
+        }
         match outcome {
             Ok(found) => Ok(found.as_ref().map(view)),
             Err(Failure { stale: Some(slot), error, .. })
@@ -105,7 +110,13 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
                 let mut waiter = self.join_or_start_one(key(), &seeker);
                 waiter.wait(|cx| self.source.assist(cx)).await;
                 if let Some(outcome) = self.outcome_of(&waiter, &mut seeker) {
-                    return self.answer(outcome, view);
+                    if !waiter.has_joined
+                        && waiter.flight.wants_refresh.load(SeqCst)
+                        && self.source.can_start_again()
+                    {
+                        self.refresh([key()], true);
+                    }
+                    return self.answer(&waiter.flight, outcome, view);
                 }
             }
         }
@@ -167,7 +178,7 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
             for ((key, mut seeker, mut waiter), count) in take(&mut waiters).into_iter().zip(1..) {
                 waiter.wait(|_| {}).await;
                 let outcome = waiter.outcome_for(&mut seeker);
-                match outcome.map(|outcome| self.answer(outcome, Slot::value)) {
+                match outcome.map(|outcome| self.answer(&waiter.flight, outcome, Slot::value)) {
                     Some(Ok(value)) => found.extend(value.map(|value| (key.clone(), value))),
                     Some(Err(error)) => _ = failure.get_or_insert(error),
                     None => missed.push((key, seeker)),

@@ -257,7 +257,7 @@ fn nothing_that_is_made_from_a_row_survives_its_tag() {
             let render = move || rows.sync().get_or_init(&0, || 2);
             shuttle::thread::spawn(move || _ = pages.sync().get_or_init(&0, render))
         });
-        now(cache.invalidate_tag("tag"));
+        now(cache.invalidate_tag("tag")).unwrap();
         assert_eq!(pages.sync().get_or_init(&0, || 2), 2);
         readers.into_iter().for_each(|reader| reader.join().unwrap());
         assert_eq!(pages.sync().get_or_init(&0, || 2), 2);

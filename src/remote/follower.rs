@@ -6,16 +6,15 @@ use std::sync::{Arc, Weak};
 use super::trust::{Proof, Trust};
 use crate::catch_panic::catch_panic;
 use crate::clock::{Clock, NEVER, Tick};
-use crate::engine::{Distrust, Engine};
+use crate::engine::{Distrust, Engine, Measured};
 use crate::pace::{ENTRIES_PER_YIELD, Steps, run_in_slices};
 use crate::{Key, Value};
 
 /// A table of any key and value types.
-trait Followed: Send + Sync {
+trait Followed: Measured {
     fn shard_count(&self) -> usize;
     /// Says how many entries there were.
     fn sweep_shard(&self, shard: usize, distrust: Distrust) -> usize;
-    fn tag_steps(self: Arc<Self>, tag: &str) -> Steps;
     fn run_in_background(&self, steps: Steps);
 }
 
@@ -26,10 +25,6 @@ impl<K: Key, V: Value> Followed for Engine<K, V> {
 
     fn sweep_shard(&self, shard: usize, distrust: Distrust) -> usize {
         catch_panic(&self.name, || self.write_in_bulk(shard).distrust_all(distrust)).unwrap_or(0)
-    }
-
-    fn tag_steps(self: Arc<Self>, tag: &str) -> Steps {
-        Box::new(Self::invalidate_tag(self, tag.to_string(), |_, _| {}))
     }
 
     fn run_in_background(&self, steps: Steps) {
@@ -111,12 +106,9 @@ impl Follower {
         self.sweep_if(false, |_| true);
     }
 
-    /// The invalidation is under way until the steps have been run or dropped.
-    pub(crate) fn drop_tagged(&self, tag: &str) -> Steps {
-        match self.table.upgrade() {
-            Some(table) => table.tag_steps(tag),
-            None => Box::new(std::iter::empty()),
-        }
+    /// For invalidating a tag.
+    pub(crate) fn table(&self) -> Option<Arc<dyn Measured>> {
+        self.table.upgrade().map(|table| table as _)
     }
 
     /// A small job is done at once. A task does the rest, or else whoever drops that task.

@@ -7,6 +7,7 @@ use tokio::time::{Instant, advance};
 use super::{Follower, Proof, UNPROVED_LIFE, drop_key};
 use crate::Table;
 use crate::clock::NEVER;
+use crate::engine::invalidate_together;
 
 const PROOF_LIFE: Duration = Duration::from_secs(2);
 
@@ -24,7 +25,7 @@ async fn keys_tags_and_whole_tables_are_dropped() {
     let left = || Vec::from_iter((0..6).filter(|key| table.contains(key)));
 
     drop_key(&table.engine, &0);
-    follower.run_soon(follower.drop_tagged("1"));
+    follower.run_soon(invalidate_together(Vec::from_iter(follower.table()), "1"));
     assert_eq!(left(), [1, 4, 5]);
     follower.drop_all();
     assert!(left().is_empty() && follower.trusts_entries(table.engine.clock.now()));

@@ -1,22 +1,32 @@
 //! Changes that depend on the stored value: read it, choose, and swap it if it is still the same.
 
+use std::any::type_name;
 use std::borrow::Borrow;
 use std::hash::Hash;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::MutexGuard;
 use tokio::time::Instant;
 
 use super::SharedTable;
 use super::key_write::{IfFailed, KeyWrite, send};
 use super::leases::Leases;
 use super::limits::{describe, stored_expiry};
+use super::values::{Decoded, Usable};
 use crate::backoff::Backoff;
+use crate::clock::{self, Waited, within};
+use crate::engine::KeyLock;
+use crate::stats::Counter;
+use crate::store::codec::Encoded;
 use crate::store::contract::{
-    Create, EntryId, Lookup, NewValue, Put, ReadMode, Stored, StoredExpiry, Swap, Token, new_token,
+    Create, Doubted, EntryId, LEASE, Lookup, NewValue, Put, ReadMode, Stored, StoredExpiry, Swap,
+    Token, new_token, overloaded,
 };
-use crate::{Entry, Error, Expiry, Key, Value};
+use crate::{Entry, Error, ErrorKind, Expiry, Key, Value};
 
 /// A node that has lost this often takes the key's lock, or nearer nodes could beat it for ever.
 const LOSSES_BEFORE_LOCKING: u32 = 2;
@@ -24,14 +34,27 @@ const LOSSES_BEFORE_LOCKING: u32 = 2;
 const FIRST_LOCK_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_LOCK_PAUSE: Duration = Duration::from_millis(16);
 
+/// A key with this many callers waiting for their turn refuses more at once.
+const MOST_WAITING: usize = 65_536;
+
 /// What the store held when it was asked.
-struct Seen<V> {
-    asked: Instant,
-    /// It is there even for a value that this node cannot read, or does not believe.
-    stamp: Option<Token>,
-    value: Option<V>,
-    /// It is there if `value` is.
-    stored: Option<Stored>,
+enum Seen<V> {
+    Nothing,
+    Live {
+        asked: Instant,
+        stored: Stored,
+        old: Usable<V>,
+    },
+    /// It counts as missing here.
+    Doubted(Doubted),
+    Unreadable,
+}
+
+/// What an atomic change does about a value that it cannot decode. It never overwrites one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfUnreadable {
+    Fail,
+    Leave,
 }
 
 /// What an atomic change makes of the value that it has seen.
@@ -53,6 +76,9 @@ where
     /// It is atomic across the fleet. It reads the store, never a copy or the loader, and runs `f`
     /// again if another write comes first. A call that returns `Ok` took effect once. One that
     /// fails or is cancelled may have, and the node then removes a value that can be loaded again.
+    ///
+    /// It keeps the stored fields that this version of `V` lacks. It fails with `Codec` on a value
+    /// that does not decode, and with `Overloaded` on a key that is too busy.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -137,7 +163,7 @@ where
         choose: impl FnMut(Option<V>) -> Choice<V>,
     ) -> Result<Option<Entry<V>>, Error> {
         let whole_change = KeyWrite::begin(&self.node, key.clone(), IfFailed::RemoveReloadable)?;
-        let stored = self.swap(key, choose).await?;
+        let stored = self.swap(key, IfUnreadable::Fail, choose).await?;
         whole_change.end();
         Ok(stored)
     }
@@ -146,41 +172,54 @@ where
     pub(super) async fn swap(
         &self,
         key: K,
+        if_unreadable: IfUnreadable,
         mut choose: impl FnMut(Option<V>) -> Choice<V>,
     ) -> Result<Option<Entry<V>>, Error> {
         let node = &*self.node;
-        let engine = &*self.table.engine;
+        let engine = &*self.copies.table.engine;
         let entry = node.entry(&key)?;
         node.admit()?;
-        let _waiting = node.space.admission.count_caller();
         let key_lock = engine.key_lock(&key);
-        let _turn = key_lock.turn.lock().await;
+        let _turn = self.take_turn(&key_lock).await?;
+        // A lock whose node has died takes this much longer to lapse.
+        let deadline = Instant::now() + node.store.longest_wait() + LEASE;
         let mut losses = 0;
         loop {
             let lock = (losses >= LOSSES_BEFORE_LOCKING).then(|| Leases::for_lock(&node.leases));
-            let seen = self.read_for_swap(&entry, lock.as_ref()).await?;
+            let seen = self.read_for_swap((&key, &entry), lock.as_ref(), deadline).await?;
+            let (over, old) = match &seen {
+                Seen::Nothing => (None, None),
+                Seen::Live { stored, old, .. } => (Some(stored.stamp), Some(old.value.clone())),
+                Seen::Doubted(doubted) => (Some(doubted.stamp), None),
+                Seen::Unreadable if if_unreadable == IfUnreadable::Leave => return Ok(None),
+                Seen::Unreadable => return Err(unreadable::<V>()),
+            };
             let stamp = lock.as_ref().map_or_else(new_token, |lock| lock.token);
-            let (value, new_entry) = match choose(seen.value) {
-                Choice::Leave => return Ok(None),
-                // A value that this node cannot read may be of use to others.
-                Choice::Delete if seen.stored.is_none() && seen.stamp.is_some() => return Ok(None),
-                Choice::Delete => {
+            let (value, new_entry) = match (choose(old), &seen) {
+                (Choice::Leave, _) => return Ok(None),
+                // Other nodes may still have a use for it.
+                (Choice::Delete, Seen::Doubted(doubted)) if !doubted.is_reloadable => {
+                    return Ok(None);
+                }
+                (Choice::Delete, _) => {
                     (NewValue { bytes: Vec::new(), expiry: StoredExpiry::OVER, stamp }, None)
                 }
-                Choice::Store(value, if_new) => {
-                    let (since, age, expiry) = match &seen.stored {
-                        Some(stored) => (seen.asked, stored.age, stored.limits()),
-                        None => {
-                            let expiry = engine.rules.choose(if_new, Some((&key, &value)));
-                            (Instant::now(), Duration::ZERO, stored_expiry(expiry))
-                        }
-                    };
-                    let bytes = node.encode(&key, &value, false)?;
-                    (NewValue { bytes, expiry, stamp }, Some(describe(value, since, age, expiry)))
+                (Choice::Store(value, _), Seen::Live { asked, stored, old }) => {
+                    let Encoded { bytes, read_back } =
+                        node.encode_over(&key, &value, (stored, old))?;
+                    let expiry = stored.limits();
+                    let new_entry = describe(read_back, *asked, stored.age, expiry);
+                    (NewValue { bytes, expiry, stamp }, Some(new_entry))
+                }
+                (Choice::Store(value, if_new), _) => {
+                    let Encoded { bytes, read_back } = node.encode(&key, &value, false)?;
+                    let expiry = stored_expiry(engine.rules.choose(if_new, Some((&key, &value))));
+                    let new_entry = describe(read_back, Instant::now(), Duration::ZERO, expiry);
+                    (NewValue { bytes, expiry, stamp }, Some(new_entry))
                 }
             };
-            let keeps_limits = seen.stored.is_some() && new_entry.is_some();
-            if self.send_swap(key.clone(), value, seen.stamp, keeps_limits).await? {
+            let keeps_limits = matches!(seen, Seen::Live { .. }) && new_entry.is_some();
+            if self.send_swap(key.clone(), value, over, keeps_limits).await? {
                 // The swap has ended the lock.
                 if let Some(lock) = lock {
                     lock.forget(&entry.key);
@@ -191,10 +230,35 @@ where
         }
     }
 
+    /// Those who wait here count against their own key alone, and not against the table.
+    async fn take_turn<'a>(&self, lock: &'a Arc<KeyLock>) -> Result<MutexGuard<'a, ()>, Error> {
+        if let Ok(turn) = lock.turn.try_lock() {
+            return Ok(turn);
+        }
+        let clock = self.node.clock;
+        let deadline = clock::after(clock.now(), clock::span(self.node.store.longest_wait()));
+        let mut turn = pin!(lock.turn.lock());
+        let is_admitted = Arc::strong_count(lock) <= MOST_WAITING;
+        while is_admitted && clock.now() < deadline {
+            if let Waited::Done(turn) =
+                within(deadline.saturating_sub(clock.now()), &mut turn).await
+            {
+                return Ok(turn);
+            }
+        }
+        Err(self.refuse("this key has more changes waiting than it can take"))
+    }
+
+    fn refuse(&self, cause: &str) -> Error {
+        self.node.count(Counter::StoreErrors, 1);
+        overloaded(cause)
+    }
+
     async fn read_for_swap(
         &self,
-        entry: &EntryId,
+        (key, entry): (&K, &EntryId),
         lock: Option<&Leases>,
+        deadline: Instant,
     ) -> Result<Seen<V>, Error> {
         let mut mode = ReadMode::Peek;
         if let Some(lock) = lock {
@@ -204,17 +268,22 @@ where
         }
         let mut backoff = Backoff::starting_at(FIRST_LOCK_PAUSE);
         loop {
-            let nothing = Seen { asked: Instant::now(), stamp: None, value: None, stored: None };
+            let asked = Instant::now();
+            // Plain writes ignore locks, so they can beat every attempt.
+            if asked >= deadline {
+                return Err(self.refuse("other writes to this key keep coming first"));
+            }
             match self.node.read_one(entry, mode).await? {
                 Lookup::Busy => backoff.pause(LONGEST_LOCK_PAUSE).await,
                 Lookup::Value(stored) => {
-                    let stamp = Some(stored.stamp);
-                    let value = self.node.decode(&stored.bytes);
-                    let stored = value.is_some().then_some(stored);
-                    return Ok(Seen { stamp, value, stored, ..nothing });
+                    return Ok(match self.node.decode(key, &stored) {
+                        Decoded::Usable(old) => Seen::Live { asked, stored, old },
+                        Decoded::Incomplete(doubted) => Seen::Doubted(doubted),
+                        Decoded::Unreadable => Seen::Unreadable,
+                    });
                 }
-                Lookup::Doubted(stamp) => return Ok(Seen { stamp: Some(stamp), ..nothing }),
-                Lookup::Missing | Lookup::Leased(_) | Lookup::Again(_) => return Ok(nothing),
+                Lookup::Doubted(doubted) => return Ok(Seen::Doubted(doubted)),
+                Lookup::Missing | Lookup::Leased(_) | Lookup::Again(_) => return Ok(Seen::Nothing),
             }
         }
     }
@@ -228,7 +297,7 @@ where
         over: Option<Token>,
         keeps_limits: bool,
     ) -> Result<bool, Error> {
-        let engine = &*self.table.engine;
+        let engine = &*self.copies.table.engine;
         let write = KeyWrite::begin(&self.node, key, IfFailed::Nothing)?;
         let put = Put { entry: write.entry.clone(), value, notice: write.notice() };
         match over {
@@ -236,4 +305,9 @@ where
             None => send(engine, write, Create(put), |_| false).await,
         }
     }
+}
+
+fn unreadable<V>() -> Error {
+    let cause = format!("the stored value is no `{}`, so it is not changed", type_name::<V>());
+    Error::new(ErrorKind::Codec, cause)
 }

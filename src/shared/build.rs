@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Copies;
 use super::node::Node;
 use crate::builder::{Builder, WithLoader};
 use crate::load::UserLoader;
@@ -20,10 +21,9 @@ where
     /// Builds a table that shares its entries with all of the same name on `store`. The budget
     /// applies to this node's copies.
     ///
-    /// Keys and values are stored through serde, as MessagePack, and equal keys must serialize
-    /// alike. Every node must use the same types for a name, which nothing checks. A stored value
-    /// that does not decode is logged, and counts as a miss. So if a type changes in a way that
-    /// serde cannot bridge, change the table's name too.
+    /// Keys and values are stored through serde, as MessagePack. A call fails with `Codec` if its
+    /// key or value would read back as another. Two versions of a type can run side by side:
+    /// `docs/deploys.md` says what each sees.
     ///
     /// It fails with `Config` unless the name is 1 to 255 bytes. It never waits, so it cannot be
     /// cancelled midway.
@@ -74,6 +74,6 @@ impl<K: Key + Serialize + DeserializeOwned, V: Value, L> Builder<K, V, L> {
         let keep_reports_for = self.keep_reports_for;
         let (table, state) = self.finish();
         let node = Node::join(&table, store, loader(state), keep_reports_for)?;
-        Ok(SharedTable { node, table })
+        Ok(SharedTable { node, copies: Copies { table } })
     }
 }

@@ -9,7 +9,8 @@ use super::key_write::{IfFailed, KeyWrite, send_all};
 use super::pacing::CallGroup;
 use crate::catch_panic::catch_panic;
 use crate::stats::Counter;
-use crate::store::contract::{Invalidation, Operation, Set, Target};
+use crate::store::contract::{Operation, Set};
+use crate::store::invalidate_tag_in;
 use crate::{Error, Expiry, Key, Value};
 
 impl<K, V> SharedTable<K, V>
@@ -35,7 +36,7 @@ where
     pub async fn set_many(&self, entries: impl IntoIterator<Item = (K, V)>) -> Result<(), Error> {
         let entries = entries.into_iter().collect();
         let set = |write: &mut KeyWrite<'_, K, V>, value| {
-            let put = write.put(&self.table.engine, value, Expiry::DEFAULT)?;
+            let put = write.put(&self.copies.table.engine, value, Expiry::DEFAULT)?;
             Ok((put.value.bytes.len(), Set(put)))
         };
         self.write_in_groups(entries, IfFailed::RemoveReloadable, set, |()| true).await.map(drop)
@@ -81,19 +82,17 @@ where
             node.disown_writes();
             node.follower.drop_all();
         });
-        let invalidation = Invalidation { space: node.space.clone(), target: Target::WholeTable };
-        let notice = invalidation.notice(node.origin());
-        let cleared = node.store.invalidate(invalidation, notice).await;
+        let cleared = node.store.clear(node.space.clone(), node.origin()).await;
         cleared.inspect_err(|_| node.count(Counter::StoreErrors, 1))?;
         node.end_all_writes();
-        self.table.clear().await;
+        self.copies.table.clear().await;
         ScopeGuard::into_inner(unfinished);
         Ok(())
     }
 
     /// Deletes every entry of this table that has this tag from
-    /// [`tags_by`](crate::Builder::tags_by), on every node. A load that is running anywhere is not
-    /// kept if its value turns out to have the tag.
+    /// [`tags_by`](crate::Builder::tags_by), on every node. A load that runs anywhere during the
+    /// call is not kept if its value turns out to have the tag.
     ///
     /// It is not atomic. If it fails or is cancelled, the node repeats it when it can, and until
     /// then takes such values for missing. It fails with `Config` on a table without `tags_by`.
@@ -113,7 +112,8 @@ where
         if !node.space.is_tagged {
             return Err(node.lacks("invalidate_tag", "tags_by"));
         }
-        let invalidated = node.store.invalidate_tag_in(node.space.clone(), tag).await;
+        let invalidated =
+            invalidate_tag_in(vec![(node.store.clone(), node.space.clone())], tag).await;
         invalidated.inspect_err(|_| node.count(Counter::StoreErrors, 1))
     }
 
@@ -149,7 +149,7 @@ where
                     unencodable.get_or_insert(error);
                 }
             }
-            let outputs = send_all(&self.table.engine, group.take(), is_done).await?;
+            let outputs = send_all(&self.copies.table.engine, group.take(), is_done).await?;
             done += outputs.iter().filter(|output| is_done(output)).count() as u64;
         }
         unencodable.map_or(Ok(done), Err)

@@ -25,10 +25,14 @@ const MOST_BYTES: usize = 4 << 20;
 const PATIENCE: Duration = Duration::from_millis(100);
 const RENEWAL: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// A report that the listener cannot read is due again after this long.
+const UNREADABLE_HOLD: Duration = Duration::from_secs(1);
+/// For a while after that, the listener waits this long before it asks, so that others come first.
+const HEAD_START: Duration = Duration::from_millis(100);
 /// How often a listener that has gone still tries to say what it took.
 const LAST_ATTEMPTS: usize = 300;
 
-/// The listener's end. Dropping it takes the report that it was working on.
+/// The listener's end. Dropping it gives back the report that it was working on.
 pub(super) struct Checkouts(Arc<Supply>);
 
 /// What the listener and its task share.
@@ -49,11 +53,21 @@ struct SupplyState {
     ready_since: Option<Instant>,
     current: Option<ReportId>,
     taken: Vec<ReportId>,
-    unwanted: Vec<ReportId>,
+    /// Each with how long it is to be kept from all listeners.
+    unwanted: Vec<(ReportId, Duration)>,
+    /// When the listener last met a report that it could not read.
+    last_unreadable: Option<Instant>,
+    /// It has read one of the last checkout.
+    has_read: bool,
     is_asking: bool,
 }
 
 impl SupplyState {
+    fn take_current(&mut self) {
+        self.has_read |= self.current.is_some();
+        self.taken.extend(self.current.take());
+    }
+
     /// After a stall, they may be another listener's already.
     fn drop_lapsed(&mut self) {
         if self.ready_since.is_some_and(|since| since.elapsed() > CHECKOUT / 2) {
@@ -65,7 +79,7 @@ impl SupplyState {
     fn give_back(&mut self) -> usize {
         self.drop_lapsed();
         let count = self.ready.len();
-        self.unwanted.extend(self.ready.drain(..).map(|report| (report.key, report.stamp)));
+        self.unwanted.extend(self.ready.drain(..).map(|it| ((it.key, it.stamp), Duration::ZERO)));
         count
     }
 }
@@ -95,12 +109,25 @@ impl Checkouts {
         Self(supply)
     }
 
+    /// Takes the report that the listener is working on.
+    pub(super) fn take_current(&self) {
+        self.0.state.lock().take_current();
+        self.0.has_news.notify_one();
+    }
+
+    /// Leaves the current report to other listeners. Says whether it is the first of its kind.
+    pub(super) fn pass_current(&self) -> bool {
+        let state = &mut *self.0.state.lock();
+        state.unwanted.extend(state.current.take().map(|id| (id, UNREADABLE_HOLD)));
+        state.last_unreadable.replace(Instant::now()).is_none()
+    }
+
     /// Takes the last report, and gives the next.
     pub(super) fn poll_next(&self, cx: &Context<'_>) -> Poll<Option<Report>> {
         let supply = &*self.0;
         supply.listener.register(cx.waker());
         let state = &mut *supply.state.lock();
-        state.taken.extend(state.current.take());
+        state.take_current();
         state.drop_lapsed();
         if supply.ended.is_cancelled() {
             return Poll::Ready(None);
@@ -121,7 +148,7 @@ impl Drop for Checkouts {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         let current = state.current.take();
-        state.taken.extend(current);
+        state.unwanted.extend(current.map(|id| (id, Duration::ZERO)));
         drop(state);
         self.0.end();
     }
@@ -177,7 +204,17 @@ impl Supply {
             if !has_more {
                 self.ended.run_until_cancelled(pause).await;
             }
+            if self.is_to_stand_back(has_more) {
+                self.ended.run_until_cancelled(sleep(HEAD_START)).await;
+            }
         }
+    }
+
+    /// Whether what is due next is likely to be what this listener cannot read.
+    fn is_to_stand_back(&self, has_more: bool) -> bool {
+        let mut state = self.state.lock();
+        let is_busy = std::mem::take(&mut state.has_read) && has_more;
+        !is_busy && state.last_unreadable.is_some_and(|last| last.elapsed() < CHECKOUT)
     }
 
     /// Says how many the listener could get through.
@@ -223,7 +260,7 @@ impl Supply {
     fn settlements(&self, renews: bool) -> (Vec<Settle>, usize) {
         let state = &mut *self.state.lock();
         let taken = state.taken.iter().map(|id| (id.clone(), None));
-        let unwanted = state.unwanted.drain(..).map(|id| (id, Some(Duration::ZERO)));
+        let unwanted = state.unwanted.drain(..).map(|(id, hold)| (id, Some(hold)));
         let current = state.current.clone().filter(|_| renews).map(|id| (id, Some(CHECKOUT)));
         let settle = |((key, stamp), hold)| Settle {
             entry: EntryId { space: self.space.clone(), key },

@@ -7,11 +7,11 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::SharedTable;
-use super::atomic::Choice;
+use super::atomic::{Choice, IfUnreadable};
 use super::increments::WaitingIncrement;
 use super::key_write::{IfFailed, KeyWrite, send};
 use super::limits::{describe, stored_expiry};
-use crate::store::codec::{Envelope, value_header};
+use crate::store::codec::{Envelope, decode_value, value_header};
 use crate::store::contract::{EncodedKey, Increment, NewValue, Put, new_token};
 use crate::{Entry, Error, ErrorKind, Expiry, Key};
 
@@ -41,7 +41,7 @@ impl<K: Key + Serialize + DeserializeOwned> SharedTable<K, i64> {
         if_new: impl Into<Expiry>,
     ) -> Result<Entry<i64>, Error> {
         let node = &*self.node;
-        let engine = &*self.table.engine;
+        let engine = &*self.copies.table.engine;
         let encoded = node.entry(&key)?.key;
         let if_new = engine.rules.choose(if_new.into(), Some((&key, &by)));
         node.admit()?;
@@ -89,7 +89,7 @@ impl<K: Key + Serialize + DeserializeOwned> SharedTable<K, i64> {
             let after = batch.iter().fold(before, |count, it| count.saturating_add(it.by));
             Choice::Store(after, batch[0].if_new)
         };
-        let stored = self.swap(key.clone(), choose).await?;
+        let stored = self.swap(key.clone(), IfUnreadable::Fail, choose).await?;
         Ok((before, stored.expect("each choice was to store")))
     }
 
@@ -111,10 +111,11 @@ impl<K: Key + Serialize + DeserializeOwned> SharedTable<K, i64> {
         let write = KeyWrite::begin(node, key.clone(), IfFailed::Nothing)?;
         let put = Put { entry: write.entry.clone(), value, notice: write.notice() };
         let asked = Instant::now();
-        let added = send(&self.table.engine, write, Increment { put, by: sum }, |_| false).await?;
+        let added =
+            send(&self.copies.table.engine, write, Increment { put, by: sum }, |_| false).await?;
         let Some(stored) = added else { return Ok(None) };
         let unreadable = || Error::new(ErrorKind::Codec, "the store's count is no integer");
-        let after: i64 = node.decode(&stored.bytes).ok_or_else(unreadable)?;
+        let after: i64 = decode_value(&stored.bytes).ok_or_else(unreadable)?;
         Ok(Some((after - sum, describe(after, asked, stored.age, stored.limits()))))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures::{Stream, StreamExt};
@@ -11,6 +12,8 @@ use tokio::task::coop;
 
 use super::SharedTable;
 use super::checkouts::Checkouts;
+use crate::stats::Counter;
+use crate::store::codec::{decode_reported_key, decode_value};
 use crate::store::contract::Report;
 use crate::{Error, ErrorKind, Key, Value};
 
@@ -18,8 +21,9 @@ type Decode<K, V> = Box<dyn Fn(&Report) -> Option<(K, V)> + Send + Sync>;
 
 /// A listener for the entries that expire in a store. Each goes to one listener in the fleet.
 ///
-/// An entry counts as taken when its listener asks for the next, or is dropped. If that process
-/// dies first, another listener gets the entry about 5 s later.
+/// An entry counts as taken when its listener asks for the next, or calls [`ack`](Self::ack). If the
+/// listener is dropped first, as when its task panics, another gets the entry at once. If its
+/// process dies, that takes about 5 s. An entry that a listener cannot decode is left for another.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -35,6 +39,7 @@ type Decode<K, V> = Box<dyn Fn(&Report) -> Option<(K, V)> + Send + Sync>;
 /// ```
 pub struct Expirations<K, V> {
     checkouts: Checkouts,
+    table: Arc<str>,
     decode: Decode<K, V>,
 }
 
@@ -67,10 +72,14 @@ where
             return Err(node.lacks("expirations", "report_expirations"));
         }
         let no_runtime = || Error::new(ErrorKind::NoRuntime, "expirations need a Tokio runtime");
-        let runtime = self.table.engine.tasks.runtime().ok_or_else(no_runtime)?;
+        let runtime = self.copies.table.engine.tasks.runtime().ok_or_else(no_runtime)?;
         let checkouts = Checkouts::new(&node.store, &node.space, &runtime);
-        let decode = move |it: &Report| Some((node.decode_key(&it.key)?, node.decode(&it.bytes)?));
-        Ok(Expirations { checkouts, decode: Box::new(decode) })
+        let decode = move |report: &Report| {
+            let entry = decode_reported_key(&report.key).zip(decode_value(&report.bytes));
+            node.count(Counter::DecodeErrors, entry.is_none().into());
+            entry
+        };
+        Ok(Expirations { checkouts, table: self.node.name.clone(), decode: Box::new(decode) })
     }
 }
 
@@ -92,6 +101,25 @@ impl<K, V> Expirations<K, V> {
     pub async fn recv(&mut self) -> Option<(K, V)> {
         self.next().await
     }
+
+    /// Takes the entry that [`recv`](Self::recv) gave last, so that no other listener gets it. A
+    /// loop needs this only where it stops, since the next `recv` does the same.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// use std::time::Duration;
+    /// let builder = ebbcache::Table::<u32, u32>::builder().name("logins");
+    /// let builder = builder.report_expirations(Duration::from_secs(3_600));
+    /// let logins = builder.build_shared(&ebbcache::Store::memory()).await?;
+    /// logins.set_with(1, 7, Duration::from_millis(10)).await?;
+    /// let mut ended = logins.expirations()?;
+    /// assert_eq!(ended.recv().await, Some((1, 7)));
+    /// ended.ack();
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub fn ack(&mut self) {
+        self.checkouts.take_current();
+    }
 }
 
 impl<K, V> Stream for Expirations<K, V> {
@@ -106,6 +134,15 @@ impl<K, V> Stream for Expirations<K, V> {
             budget.made_progress();
             if let Some(entry) = (self.decode)(&report) {
                 return Poll::Ready(Some(entry));
+            }
+            // It comes round until another listener takes it, so this is said once.
+            if self.checkouts.pass_current() {
+                let (table, expected) = (&*self.table, std::any::type_name::<(K, V)>());
+                tracing::warn!(
+                    table,
+                    expected,
+                    "a report does not decode, and is left for another"
+                );
             }
         }
     }

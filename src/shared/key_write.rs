@@ -10,7 +10,7 @@ use crate::clock::Tick;
 use crate::engine::Engine;
 use crate::expiry::Limits;
 use crate::pace::cooperate_after;
-use crate::store::codec::Serde;
+use crate::store::codec::{Encoded, Serde};
 use crate::store::contract::{
     Delete, EntryId, NewValue, Operation, Put, Reach, StoredExpiry, Token, new_token, unanswered,
 };
@@ -36,7 +36,7 @@ pub(super) struct KeyWrite<'a, K: Key + Serde, V: Value> {
     /// Its name in `Node::writes_under_way`.
     token: Token,
     began: Instant,
-    /// To be kept as a copy, if the store takes it.
+    /// To be kept as a copy, if the store takes it. It is what other nodes will read.
     new_entry: Option<(V, StoredExpiry)>,
     /// `None` once it has ended.
     if_failed: Option<IfFailed>,
@@ -79,9 +79,9 @@ impl<'a, K: Key + Serde, V: Value> KeyWrite<'a, K, V> {
     where
         V: Serde,
     {
-        let bytes = self.node.encode(&self.key, &value, false)?;
+        let Encoded { bytes, read_back } = self.node.encode(&self.key, &value, false)?;
         let expiry = stored_expiry(engine.rules.choose(expiry, Some((&self.key, &value))));
-        self.new_entry = Some((value, expiry));
+        self.new_entry = Some((read_back, expiry));
         let value = NewValue { bytes, expiry, stamp: new_token() };
         Ok(Put { entry: self.entry.clone(), value, notice: self.notice() })
     }

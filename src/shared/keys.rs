@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 use super::SharedTable;
 use super::node::Node;
 use super::pacing::CallGroup;
-use crate::store::codec::Serde;
+use super::values::Decoded;
+use crate::store::codec::{Serde, decode_key};
 use crate::store::contract::{EncodedKey, KeyPage, List, Lookup, Read, ReadMode};
 use crate::{Error, Key, Value};
 
@@ -19,7 +20,7 @@ where
     /// The keys that are live in the store, in no order. It extends no life.
     ///
     /// A key that is live throughout comes at least once. The stream ends after an error. On Redis
-    /// it scans the whole database. On SQL it skips keys over 1,024 bytes, with a warning.
+    /// it scans the whole database.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -36,8 +37,7 @@ where
             let Some(cursor) = cursor else { return Ok(None) };
             let list = List { space: node.space.clone(), cursor };
             let KeyPage { keys, next } = node.call_one(list).await?;
-            let live = node.live_among(keys).await?;
-            let keys = Vec::from_iter(live.iter().filter_map(|key| node.decode_key(key)).map(Ok));
+            let keys = node.live_among(keys).await?.into_iter().map(Ok);
             Ok::<_, Error>(Some((stream::iter(keys), (node, next))))
         });
         Box::pin(pages.try_flatten())
@@ -47,7 +47,7 @@ where
 impl<K: Key + Serde, V: Value + Serde> Node<K, V> {
     /// Only a read knows of pending invalidations and lost tags. A large value is fetched only for
     /// its tags.
-    async fn live_among(&self, keys: Vec<EncodedKey>) -> Result<Vec<EncodedKey>, Error> {
+    async fn live_among(&self, keys: Vec<EncodedKey>) -> Result<Vec<K>, Error> {
         let mut live = Vec::new();
         // Each with the size that its value is expected to have.
         let mut unknown = Vec::from_iter(keys.into_iter().map(|key| (key, 0)));
@@ -61,11 +61,25 @@ impl<K: Key + Serde, V: Value + Serde> Node<K, V> {
                 group.push(key.len() + expected_bytes, (key, peek));
             }
             let (keys, peeks): (Vec<_>, _) = group.take().into_iter().unzip();
-            for (key, found) in keys.into_iter().zip(self.read(peeks).await) {
-                match found? {
-                    Lookup::Again(size) if self.space.is_tagged => unknown.push((key, size)),
-                    Lookup::Again(_) | Lookup::Value(_) => live.push(key),
-                    Lookup::Missing | Lookup::Doubted(_) | Lookup::Leased(_) | Lookup::Busy => {}
+            for (encoded, found) in keys.into_iter().zip(self.call(peeks).await) {
+                let stored = match found? {
+                    Lookup::Again(size) if self.space.is_tagged => {
+                        unknown.push((encoded, size));
+                        continue;
+                    }
+                    Lookup::Again(_) => None,
+                    Lookup::Value(stored) => Some(stored).filter(|_| self.space.is_tagged),
+                    Lookup::Missing | Lookup::Doubted(_) | Lookup::Leased(_) | Lookup::Busy => {
+                        continue;
+                    }
+                };
+                let Some(key) = decode_key(&encoded) else {
+                    self.note_unreadable::<K>("key");
+                    continue;
+                };
+                if !matches!(stored.map(|it| self.decode(&key, &it)), Some(Decoded::Incomplete(_)))
+                {
+                    live.push(key);
                 }
             }
         }

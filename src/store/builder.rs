@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::contract::{ClientCertificate, CredentialSource, Credentials, StoreSettings};
+use super::contract::{
+    ClientCertificate, CredentialSource, Credentials, StoreSettings, reseed_tokens,
+};
 use super::handle::Store;
 use super::{address, names};
 use crate::{BoxError, Error, ErrorKind};
@@ -42,6 +44,9 @@ impl Store {
 
     /// Settings for a store at a `redis://`, `valkey://` or `postgres://` URL. Redis also has
     /// `rediss://` for TLS, `redis+cluster://`, `redis+sentinel://` and `redis+unix://`.
+    ///
+    /// TLS uses the process's rustls provider. If it has none, turn on the `tls-ring` or
+    /// `tls-aws-lc` feature.
     ///
     /// ```
     /// let builder = ebbcache::Store::builder("redis://:hunter2@cache.internal");
@@ -91,7 +96,7 @@ impl StoreBuilder {
         self
     }
 
-    /// The certificate authorities to trust in place of the system's, as PEM text.
+    /// The certificate authorities to trust in place of the system's, as PEM text. It turns TLS on.
     ///
     /// ```
     /// # #[cfg(feature = "redis")]
@@ -108,7 +113,7 @@ impl StoreBuilder {
     }
 
     /// The certificate that this node shows to the server, and its unencrypted key, as PEM text.
-    /// Any intermediate certificates follow the node's own.
+    /// Any intermediate certificates follow the node's own. It turns TLS on.
     ///
     /// ```
     /// # #[cfg(feature = "redis")]
@@ -209,6 +214,7 @@ impl StoreBuilder {
         if tokio::runtime::Handle::try_current().is_err() {
             return Err(Error::new(ErrorKind::NoRuntime, "connecting needs a Tokio runtime"));
         }
+        reseed_tokens()?;
         let tier = match address::feature(&settings.url) {
             #[cfg(feature = "redis")]
             "redis" => super::redis::Redis::new(&settings)

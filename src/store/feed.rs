@@ -1,10 +1,14 @@
 //! Takes notices and proofs from a store to this process's tables.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::iter::from_fn;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
+use tokio::sync::watch;
+
 use super::contract::{Notice, Subject, Token, new_token};
-use crate::pace::Steps;
+use crate::engine::{Measured, invalidate_together};
 use crate::remote::{Follower, Proof};
 use crate::sync::Mutex;
 
@@ -15,8 +19,7 @@ pub(crate) trait Recipient: Send + Sync {
     /// Whether a notice with this token is of a write that the table has accounted for.
     fn is_own(&self, origin: Token) -> bool;
 
-    /// Says whether it could tell which key this is.
-    fn drop_encoded_key(&self, key: &[u8]) -> bool;
+    fn drop_encoded_key(&self, key: &[u8]);
 }
 
 pub(super) struct Feed {
@@ -26,11 +29,20 @@ pub(super) struct Feed {
     proof: Mutex<Proof>,
     /// By their tables' names.
     recipients: Mutex<HashMap<String, Vec<Weak<dyn Recipient>>>>,
+    /// The notices of tags whose copies are still being removed, numbered in the order of arrival.
+    unfinished_tags: watch::Sender<BTreeSet<u64>>,
+    tags_heard: AtomicU64,
 }
 
 impl Default for Feed {
     fn default() -> Self {
-        Self { origin: new_token(), proof: Mutex::new(Proof::Lost), recipients: Mutex::default() }
+        Self {
+            origin: new_token(),
+            proof: Mutex::new(Proof::Lost),
+            recipients: Mutex::default(),
+            unfinished_tags: watch::Sender::default(),
+            tags_heard: AtomicU64::new(0),
+        }
     }
 }
 
@@ -66,27 +78,38 @@ impl Feed {
             Subject::WholeTable => None,
         };
         for recipient in self.recipients_of(table) {
-            // A key that does not decode could be any key.
-            if !recipient.is_own(origin) && !key.is_some_and(|key| recipient.drop_encoded_key(key))
-            {
-                recipient.follower().drop_all();
+            match key {
+                _ if recipient.is_own(origin) => {}
+                Some(key) => recipient.drop_encoded_key(key),
+                None => recipient.follower().drop_all(),
             }
         }
     }
 
-    /// The invalidation is under way in every table before any takes its first step.
-    pub(super) fn drop_tagged(&self, table: &str, tag: &str) -> Vec<(Arc<Follower>, Steps)> {
-        let begin = |recipient: Arc<dyn Recipient>| {
-            let follower = recipient.follower();
-            (follower.clone(), follower.drop_tagged(tag))
-        };
-        self.recipients_of(table).into_iter().map(begin).collect()
+    /// This node's copies of a table.
+    pub(super) fn copies_of(&self, table: &str) -> Vec<Arc<dyn Measured>> {
+        self.recipients_of(table).iter().filter_map(|it| it.follower().table()).collect()
     }
 
     pub(super) fn drop_tagged_soon(&self, table: &str, tag: &str) {
-        for (follower, steps) in self.drop_tagged(table, tag) {
-            follower.run_soon(steps);
-        }
+        let Some(recipient) = self.recipients_of(table).pop() else { return };
+        let number = self.tags_heard.fetch_add(1, SeqCst);
+        self.unfinished_tags.send_modify(|all| _ = all.insert(number));
+        let finished = scopeguard::guard(self.unfinished_tags.clone(), move |unfinished| {
+            unfinished.send_modify(|all| _ = all.remove(&number));
+        });
+        let mut steps = invalidate_together(self.copies_of(table), tag);
+        recipient.follower().run_soon(Box::new(from_fn(move || {
+            let _finished = &finished;
+            steps.next()
+        })));
+    }
+
+    /// Waits until the notices that have been delivered have taken effect.
+    pub(super) async fn settled(&self) {
+        let heard = self.tags_heard.load(SeqCst);
+        let has_settled = |all: &BTreeSet<u64>| all.first().is_none_or(|first| *first >= heard);
+        _ = self.unfinished_tags.subscribe().wait_for(has_settled).await;
     }
 
     /// An empty name stands for every table.

@@ -1,20 +1,17 @@
 //! The handle of a store.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use scopeguard::{ScopeGuard, guard};
-use tokio::time::Instant;
-
-use super::contract::{Digest, Invalidation, Operation, Reach, Space, StoreSettings, Target};
+use super::contract::{Digest, Invalidation, LogPosition, Operation, Reach, Space, StoreSettings};
 use super::feed::Recipient;
 use super::memory::Memory;
 use super::tier::{self, Tier};
 use super::{codec, names};
-use crate::pace::run_in_slices;
+use crate::Error;
 use crate::sync::Mutex;
-use crate::tags::MAX_TAG_BYTES;
-use crate::{Error, ErrorKind};
 
 /// Something with work under way in the store, such as leases, that it hands over when that closes.
 pub(crate) trait EndsAtClose: Send + Sync {
@@ -24,19 +21,6 @@ pub(crate) trait EndsAtClose: Send + Sync {
 
 /// `None` once the store is closed.
 type ToEnd = Option<Vec<Weak<dyn EndsAtClose>>>;
-
-/// An invalidation that takes several steps.
-struct Unfinished {
-    store: Store,
-    invalidation: Invalidation,
-}
-
-impl EndsAtClose for Unfinished {
-    fn end(&self) {
-        self.store
-            .invalidate_later(self.invalidation.clone(), Reach::WrittenBefore(Instant::now()));
-    }
-}
 
 /// Where [`SharedTable`](crate::SharedTable)s keep their entries. Clones share its connections,
 /// which close when the last clone and the last table are gone.
@@ -55,9 +39,11 @@ impl EndsAtClose for Unfinished {
 /// ```
 #[derive(Clone)]
 pub struct Store {
-    tier: Arc<dyn Tier>,
+    pub(super) tier: Arc<dyn Tier>,
     to_end: Arc<Mutex<ToEnd>>,
-    prefix: Arc<str>,
+    pub(super) prefix: Arc<str>,
+    /// A position in the log of tags by which every invalidation has reached this node's copies.
+    applied: Arc<AtomicU64>,
 }
 
 impl Store {
@@ -78,27 +64,33 @@ impl Store {
     }
 
     pub(super) fn new(tier: Arc<dyn Tier>, prefix: &str) -> Self {
-        Self { tier, to_end: Arc::new(Mutex::new(Some(Vec::new()))), prefix: prefix.into() }
+        Self {
+            tier,
+            to_end: Arc::new(Mutex::new(Some(Vec::new()))),
+            prefix: prefix.into(),
+            applied: Arc::default(),
+        }
     }
 
-    /// Deletes every entry that has this tag, in every table under this store's prefix, whether
-    /// or not this process has built it. The rules of
-    /// [`SharedTable::invalidate_tag`](crate::SharedTable::invalidate_tag) apply.
+    /// Waits until every write that has returned, on any node, has reached this node's copies. A
+    /// read that follows sees those writes. Calls that come together share one round trip.
+    ///
+    /// It fails with `Store` while [`health`](Self::health) does, or after two timeouts.
     ///
     /// ```
     /// # tokio_test::block_on(async {
     /// let store = ebbcache::Store::memory();
-    /// let builder = ebbcache::Table::<u32, String>::builder().name("carts");
-    /// let carts = builder.tags_by(|_, owner| [owner.clone()]).build_shared(&store).await?;
-    /// carts.set(1, "acme".into()).await?;
-    /// store.invalidate_tag("acme").await?;
-    /// assert_eq!(carts.get(&1).await?, None);
+    /// let node = || ebbcache::Table::<u32, u32>::builder().name("tides").build_shared(&store);
+    /// let (here, there) = (node().await?, node().await?);
+    /// there.set(1, 4).await?;
+    /// store.catch_up().await?;
+    /// assert_eq!(here.get(&1).await?, Some(4));
     /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
     /// ```
-    pub async fn invalidate_tag(&self, tag: &str) -> Result<(), Error> {
-        let path = format!("{}:", self.prefix).into();
-        let every_table = Space { path, is_tagged: true, ..Space::default() };
-        self.invalidate_tag_in(every_table.into(), tag).await
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        self.tier.catch_up().await?;
+        self.tier.feed().settled().await;
+        Ok(())
     }
 
     /// `Ok` while calls and invalidations both work, and otherwise the cause. It makes no round
@@ -205,44 +197,19 @@ impl Store {
         self.tier.invalidate_later(invalidation, reach);
     }
 
-    /// Unless it succeeds, it is repeated.
-    pub(crate) async fn invalidate(
-        &self,
-        invalidation: Invalidation,
-        notice: Vec<u8>,
-    ) -> Result<(), Error> {
-        let unfinished =
-            Arc::new(Unfinished { store: self.clone(), invalidation: invalidation.clone() });
-        // A close refuses its next step, and must not wait for its caller to notice.
-        self.end_at_close(&unfinished);
-        let if_failed = guard(unfinished, |unfinished| unfinished.end());
-        tier::invalidate(&*self.tier, invalidation, Reach::All, notice).await?;
-        ScopeGuard::into_inner(if_failed);
+    /// For a load that has just seen the log of tags at `position`. Afterwards this node has no
+    /// copy that an invalidation which had concluded by then was to remove.
+    pub(crate) async fn catch_up_with_tags(&self, position: LogPosition) -> Result<(), Error> {
+        if self.applied.load(SeqCst) != position {
+            self.catch_up().await?;
+            self.applied.store(position, SeqCst);
+        }
         Ok(())
     }
 
-    /// This process's copies go last, so that none can come back from the store.
-    pub(crate) async fn invalidate_tag_in(
-        &self,
-        space: Arc<Space>,
-        tag: &str,
-    ) -> Result<(), Error> {
-        if tag.len() > MAX_TAG_BYTES {
-            return Err(Error::new(ErrorKind::TooLarge, "the tag is over the limit of 1 KiB"));
-        }
-        let feed = self.tier.feed();
-        let table = space.table.clone();
-        let invalidation =
-            Invalidation { space, target: Target::Tag(self.digest(tag), tag.into()) };
-        let notice = invalidation.notice(feed.origin);
-
-        let if_cancelled = guard((), |()| feed.drop_tagged_soon(&table, tag));
-        let result = self.invalidate(invalidation, notice).await;
-        ScopeGuard::into_inner(if_cancelled);
-
-        let jobs = Vec::from_iter(feed.drop_tagged(&table, tag).into_iter().map(|(_, job)| job));
-        run_in_slices(jobs.into_iter().flatten()).await;
-        result
+    /// A call that has waited this long for its turn is refused.
+    pub(crate) fn longest_wait(&self) -> Duration {
+        self.tier.longest_wait()
     }
 }
 

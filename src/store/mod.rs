@@ -8,6 +8,7 @@ pub(crate) mod codec;
 pub(crate) mod contract;
 mod feed;
 mod handle;
+mod invalidations;
 mod memory;
 mod names;
 #[cfg(feature = "postgres")]
@@ -25,3 +26,4 @@ pub use contract::Credentials;
 pub(crate) use feed::Recipient;
 pub(crate) use handle::EndsAtClose;
 pub use handle::Store;
+pub(crate) use invalidations::invalidate_tag_in;

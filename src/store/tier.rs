@@ -1,14 +1,17 @@
 //! What tables need of a store, whether it is in this process or on a server.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::contract::{
-    Announce, Clear, Cursor, Delete, EntryId, Invalidation, Operation, Purge, Reach, Request,
-    Response, Space, Target, unanswered,
+    Announce, Clear, Conclude, Cursor, Delete, Digest, EntryId, Invalidation, Operation, Purge,
+    Reach, Request, Response, Space, Target, Token, new_token, unanswered,
 };
 use super::feed::Feed;
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 pub(super) trait Submit: Send + Sync {
     /// The requests are of one kind and for one table. A tier queues them at once, and changes to
@@ -30,6 +33,12 @@ pub(super) trait Tier: Submit {
 
     /// It ends when a `Checkout` that has found nothing is worth repeating.
     fn wait_for_reports(&self, space: &Space) -> BoxFuture<'_, ()>;
+
+    /// It ends once the feed has delivered the notice of every write that ended before the call.
+    fn catch_up(&self) -> BoxFuture<'_, Result<(), Error>>;
+
+    /// A call that has waited this long for its turn is refused.
+    fn longest_wait(&self) -> Duration;
 
     fn health(&self) -> Result<(), Error>;
 
@@ -56,23 +65,47 @@ pub(super) async fn call_one<O: Operation>(
 /// Removes the values, in as many steps as that takes, and then sends the notice.
 pub(super) async fn invalidate(
     store: &dyn Submit,
-    Invalidation { space, target }: Invalidation,
+    invalidation: Invalidation,
     reach: Reach,
     notice: Vec<u8>,
 ) -> Result<(), Error> {
+    let Invalidation { space, target } = invalidation;
+    match target {
+        Target::Key(key) => {
+            let delete = Delete { entry: EntryId { space, key }, reach, undo: None, notice };
+            call_one(store, delete).await.map(drop)
+        }
+        Target::Tag(digest, _) => {
+            let owner = purge(store, &space, digest, reach).await?;
+            let was_under_way = call_one(store, Conclude { space, digest, owner, notice }).await?;
+            if was_under_way { Ok(()) } else { Err(log_was_lost()) }
+        }
+        Target::WholeTable => {
+            let mut next = Some(Cursor::new());
+            while let Some(cursor) = next {
+                next = call_one(store, Clear { space: space.clone(), reach, cursor }).await?;
+            }
+            call_one(store, Announce { space, notice }).await
+        }
+    }
+}
+
+/// Removes the values that have a tag, and leaves it under way. Gives the owner for its `Conclude`.
+pub(super) async fn purge(
+    store: &dyn Submit,
+    space: &Arc<Space>,
+    digest: Digest,
+    reach: Reach,
+) -> Result<Token, Error> {
+    let owner = new_token();
     let mut next = Some(Cursor::new());
     while let Some(cursor) = next {
         let space = space.clone();
-        next = match target {
-            Target::Key(key) => {
-                let delete = Delete { entry: EntryId { space, key }, reach, undo: None, notice };
-                return call_one(store, delete).await.map(drop);
-            }
-            Target::Tag(digest, _) => {
-                call_one(store, Purge { space, digest, reach, cursor }).await?
-            }
-            Target::WholeTable => call_one(store, Clear { space, reach, cursor }).await?,
-        };
+        next = call_one(store, Purge { space, digest, owner, reach, cursor }).await?;
     }
-    call_one(store, Announce { space, notice }).await
+    Ok(owner)
+}
+
+pub(super) fn log_was_lost() -> Error {
+    Error::new(ErrorKind::Store, "the store is full, and has evicted its log of invalidated tags")
 }

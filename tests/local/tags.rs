@@ -142,7 +142,7 @@ async fn a_cache_invalidates_a_tag_in_all_its_tables() {
         table.set(1, 7).await;
         table.set(2, 8).await;
     }
-    cache.invalidate_tag("7").await;
+    cache.invalidate_tag("7").await.unwrap();
     assert_eq!((tables[0].len(), tables[1].len(), untagged.len()), (1, 1, 2));
 }
 
@@ -172,7 +172,7 @@ async fn no_page_that_was_made_from_an_old_row_survives_in_any_table_of_a_cache(
                 }
             }
         };
-        interleave(cache.invalidate_tag("tenant"), read_pages).await;
+        interleave(async { cache.invalidate_tag("tenant").await.unwrap() }, read_pages).await;
         assert_eq!(pages.iter().filter(|(_, page)| page.value == "old").count(), 0, "{names:?}");
         read_pages().await;
         assert_eq!(pages.len(), 100);

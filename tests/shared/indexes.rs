@@ -241,12 +241,14 @@ async fn a_near_node_cannot_starve_a_distant_one() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_listener_that_is_dropped_before_a_close_has_taken_its_report() {
+async fn a_report_that_was_acked_before_a_close_is_taken() {
     let server = redis::server(&[]);
     let fleet = connect([&redis::url(&server); 3], 1_000).await;
     let node = reporting(&fleet, 60_000).await;
     node.set_with(1, 1, ms(1)).await.unwrap();
-    assert_eq!(node.expirations().unwrap().recv().await, Some((1, 1)));
+    let mut listener = node.expirations().unwrap();
+    assert_eq!(listener.recv().await, Some((1, 1)));
+    listener.ack();
     fleet.stores[0].close().await.unwrap();
     assert_eq!(run::<Vec<String>>(&server, "KEYS ebbcache:rows*"), [""; 0]);
 }

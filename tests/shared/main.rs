@@ -7,12 +7,19 @@ mod deployed;
 mod faults;
 mod fleet;
 #[cfg(all(feature = "redis", feature = "postgres"))]
+mod full_redis;
+mod handles;
+#[cfg(all(feature = "redis", feature = "postgres"))]
 mod indexes;
 mod late_answers;
 #[path = "../support/log.rs"]
 mod log;
 mod logs;
 mod memory;
+#[cfg(all(feature = "redis", feature = "postgres"))]
+mod migrations;
+#[cfg(all(feature = "redis", feature = "postgres"))]
+mod neighbours;
 #[cfg(all(feature = "redis", feature = "postgres"))]
 mod on_postgres;
 #[cfg(all(feature = "redis", feature = "postgres"))]

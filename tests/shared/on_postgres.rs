@@ -56,8 +56,8 @@ async fn it_rides_out_faults() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_serialization_failure_is_retried() {
-    let server = server(&["default_transaction_isolation=serializable"]);
+async fn a_deadlock_is_retried() {
+    let server = server(&["deadlock_timeout=2s"]);
     let (fleet, rival, admin) = (
         connect([&url(&server); 3], PATIENT_MS).await,
         client(&server).await,
@@ -65,21 +65,19 @@ async fn a_serialization_failure_is_retried() {
     );
     let a = fleet.node(0).await;
     a.set(1, 1).await.unwrap();
-    // A statement that waits for this row fails with 40001 once the rival commits.
-    rival.batch_execute("BEGIN; UPDATE ebbcache_entries SET stamp = 5").await.unwrap();
+    // The write locks its row and then the counter, and the rival does the reverse. The rival never
+    // looks for a deadlock, so the server rolls back the write.
+    rival.batch_execute("SET deadlock_timeout = '1h'").await.unwrap();
+    rival.batch_execute("BEGIN; UPDATE ebbcache_feeds SET latest = latest").await.unwrap();
     let (written, ()) = join!(a.set(1, 2), async {
         eventually(async || {
             count(&admin, "pg_stat_activity WHERE wait_event_type = 'Lock'").await == 1
         })
         .await;
-        rival.batch_execute("COMMIT").await.unwrap();
+        rival.batch_execute("UPDATE ebbcache_entries SET stamp = 5; COMMIT").await.unwrap();
     });
     assert_eq!((written.ok(), fleet.stored(1).await), (Some(()), Some(2)));
-    eventually(async || {
-        count(&admin, "pg_stat_database WHERE datname = 'postgres' AND xact_rollback > 0").await
-            == 1
-    })
-    .await;
+    assert!(server.log().contains("deadlock detected"));
 }
 
 #[tokio::test(flavor = "multi_thread")]

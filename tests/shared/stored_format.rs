@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ebbcache::{Key, SharedTable, Store, Table, Ttl, Value};
+use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -92,6 +93,20 @@ async fn assert_format_3_opens(url: &str) {
     assert_eq!(table.get_many(1..=3).await.unwrap(), [(1, "dover".into())].into());
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Berth {
+    metres: u8,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ship: Option<String>,
+}
+
+/// A loaded value with a skipped field, under a long key.
+async fn assert_format_4_opens(url: &str) {
+    let (berths, key) = (table::<String, Berth>(url, "berths").await, "k".repeat(1_025));
+    assert_eq!(berths.get(&key).await.unwrap(), Some(Berth { metres: 90, ship: None }));
+    assert_eq!(berths.keys().try_collect::<Vec<_>>().await.unwrap(), [key]);
+}
+
 /// Each line has a key, its record and its deadline.
 fn redis_with(fixture: &str) -> Process {
     let server = redis::server(&[]);
@@ -107,8 +122,11 @@ fn redis_with(fixture: &str) -> Process {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_format_opens_on_redis() {
-    let fixtures =
-        [include_str!("../fixtures/format-1.redis"), include_str!("../fixtures/format-2.redis")];
+    let fixtures = [
+        include_str!("../fixtures/format-1.redis"),
+        include_str!("../fixtures/format-2.redis"),
+        include_str!("../fixtures/format-4.redis"),
+    ];
     let server = redis_with(&fixtures.concat());
     assert_format_1_opens(&redis::url(&server)).await;
     assert_format_2_opens(&redis::url(&server)).await;
@@ -120,6 +138,7 @@ async fn every_format_opens_on_redis() {
         ::redis::cmd(verb).arg(arguments).exec(&mut redis::connection(&server)).unwrap();
     }
     assert_format_3_opens(&redis::url(&server)).await;
+    assert_format_4_opens(&redis::url(&server)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -128,10 +147,12 @@ async fn every_format_opens_on_postgres() {
         include_str!("../fixtures/format-1.sql"),
         include_str!("../fixtures/format-2.sql"),
         include_str!("../fixtures/format-3.sql"),
+        include_str!("../fixtures/format-4.sql"),
     ];
     let server = postgres::server(&[], &[]);
     postgres::client(&server).await.batch_execute(&fixtures.concat()).await.unwrap();
     assert_format_1_opens(&postgres::url(&server)).await;
     assert_format_2_opens(&postgres::url(&server)).await;
     assert_format_3_opens(&postgres::url(&server)).await;
+    assert_format_4_opens(&postgres::url(&server)).await;
 }

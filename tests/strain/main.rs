@@ -1,5 +1,7 @@
 //! Shared tables on real servers, under too much load and through failovers.
 
+mod busy_keys;
+mod cuts;
 mod failed_writes;
 mod failover;
 #[allow(dead_code, reason = "the `shared` tests use the rest")]
@@ -13,6 +15,7 @@ mod overload;
 mod servers {
     pub mod offer;
     pub mod pair;
+    pub mod pgbouncer;
     pub mod postgres;
     pub mod process;
     pub mod proxy;

@@ -68,13 +68,15 @@ impl Process {
             command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
         let child = self.child.insert(child);
         wait_for("a server to listen", || {
-            assert!(
-                child.try_wait().unwrap().is_none(),
-                "{}",
-                std::fs::read_to_string(&path).unwrap()
-            );
+            let has_ended = child.try_wait().unwrap().is_some();
+            assert!(!has_ended, "{}", std::fs::read_to_string(&path).unwrap());
             TcpStream::connect(("127.0.0.1", self.port)).is_ok()
         });
+    }
+
+    /// What it has printed since it last started.
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
     /// Sends a signal to the server, and then to the processes that it started.

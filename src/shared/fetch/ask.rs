@@ -1,6 +1,6 @@
 //! Asks the store until each key has a value, or goes to the fallback.
 
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -11,9 +11,10 @@ use crate::backoff::Backoff;
 use crate::clock::{self, Tick};
 use crate::load::{Freshness, Purpose, Reader, Relay};
 use crate::shared::pacing::{CallGroup, KEYS_PER_CALL};
+use crate::shared::values::{Decoded, Usable};
 use crate::stats::Counter;
 use crate::store::codec::Serde;
-use crate::store::contract::{LEASE, Lookup, Read, ReadMode, Stored, StoredExpiry};
+use crate::store::contract::{Doubted, LEASE, Lookup, Read, ReadMode, Stored, StoredExpiry};
 use crate::{Error, ErrorKind, Key, Value};
 
 /// The waits for another node's load.
@@ -48,6 +49,7 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
                 }
             }
             self.ask_once(group.take(), &mut missing, &mut again).await;
+            self.catch_up(&missing).await;
             self.fall_back(std::mem::take(&mut missing), &relay).await;
             again.retain(|key| !self.job.claims[key.position].flight.outcome.initialized());
             if again.is_empty() {
@@ -58,6 +60,20 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
                 backoff.pause(LONGEST_POLL_PAUSE).await;
             }
             wanted = again;
+        }
+    }
+
+    /// A load may read this node's copies, so its lease is only as new as those are. If the node
+    /// cannot hear of every tag that was invalidated before the lease, the load goes without it.
+    async fn catch_up(&self, missing: &[usize]) {
+        if !self.node.space.is_tagged {
+            return;
+        }
+        let keys = Vec::from_iter(missing.iter().map(|position| &self.keys[*position]));
+        if let Some(latest) = keys.iter().rev().find_map(|key| self.leases.leased_at(key))
+            && self.node.store.catch_up_with_tags(latest).await.is_err()
+        {
+            self.leases.release(keys).await;
         }
     }
 
@@ -130,7 +146,7 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
     ) {
         let asked = self.node.clock.now();
         let (wanted, reads): (Vec<_>, _) = group.into_iter().unzip();
-        for (key, answer) in wanted.into_iter().zip(self.node.read(reads).await) {
+        for (key, answer) in wanted.into_iter().zip(self.node.call(reads).await) {
             match self.next_for(Wanted { size: None, ..key }, answer, asked) {
                 Next::Landed => {}
                 Next::AskAgain(key) => again.push(key),
@@ -147,7 +163,9 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
             Ok(Lookup::Value(stored)) if self.accept(position, &stored, asked) => {
                 return Next::Landed;
             }
-            Ok(Lookup::Value(Stored { stamp, .. }) | Lookup::Doubted(stamp)) if can_load => {
+            Ok(Lookup::Value(Stored { stamp, .. }) | Lookup::Doubted(Doubted { stamp, .. }))
+                if can_load =>
+            {
                 return Next::AskAgain(Wanted { over: Some(stamp), ..key });
             }
             Ok(Lookup::Again(size)) => {
@@ -168,7 +186,9 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
 
     /// A loader stands in for a store that is down. Under overload it would pass the spike on.
     fn go_without_store(&self, position: usize, error: Error) -> Next {
-        self.log_hidden(&error);
+        if self.is_for_init() {
+            self.log_unshared(&error);
+        }
         if self.is_for_init() || self.fallback.is_some() && error.kind() != ErrorKind::Overloaded {
             return Next::FallBack;
         }
@@ -187,9 +207,17 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
             return false;
         }
         node.typical_size.note(stored.bytes.len());
-        let Some(value) = node.decode(&stored.bytes) else { return false };
+        let Decoded::Usable(Usable { value, foreign_tags }) = node.decode(&claim.key, stored)
+        else {
+            return false;
+        };
         engine.counters.add(Counter::StoreHits, 1);
-        let until = node.copy_deadline(asked, StoredExpiry { ttl: stored.left, idle: stored.idle });
+        let left = StoredExpiry { ttl: stored.left, idle: stored.idle };
+        let until =
+            if foreign_tags.is_empty() { node.copy_deadline(asked, left) } else { NOT_KEPT };
+        let has_only_a_closure = self.fallback.is_some() && node.loader.is_none();
+        claim.flight.is_from_store.store(self.job.purpose == Purpose::Miss, SeqCst);
+        claim.flight.wants_refresh.store(is_old && has_only_a_closure, SeqCst);
         claim.land(Ok(Some(value)), Some(Freshness { age, until }));
         if is_old && node.loader.is_some() {
             Reader::new(&engine, node).refresh([claim.key.clone()], true);

@@ -1,7 +1,5 @@
 //! What answers the keys that the store lacks.
 
-use std::convert::Infallible;
-
 use tokio::sync::oneshot;
 
 use crate::load::{Handoff, Relay, TaskEnd, UserLoader};
@@ -15,17 +13,18 @@ pub(crate) enum Fallback<K, V> {
 
 pub(crate) struct CallerLink<V> {
     /// It is used once.
-    unsent: Mutex<Option<(oneshot::Sender<Handoff<V>>, TaskEnd)>>,
+    unsent: Mutex<Option<(oneshot::Sender<Handoff<V>>, TaskEnd<V>)>>,
     /// Dropping it tells the caller that the task has ended.
-    _alive: oneshot::Sender<Infallible>,
+    task_end: Mutex<Option<oneshot::Sender<V>>>,
 }
 
 impl<K, V> Fallback<K, V> {
     /// Gives the caller's end too, which fails if the closure is not needed.
     pub(crate) fn to_caller() -> (Self, oneshot::Receiver<Handoff<V>>) {
         let (sender, handoff) = oneshot::channel();
-        let (_alive, task_end) = oneshot::channel();
-        (Self::Caller(CallerLink { unsent: Mutex::new(Some((sender, task_end))), _alive }), handoff)
+        let (task_end, on_task_end) = oneshot::channel();
+        let unsent = Mutex::new(Some((sender, on_task_end)));
+        (Self::Caller(CallerLink { unsent, task_end: Mutex::new(Some(task_end)) }), handoff)
     }
 }
 
@@ -36,6 +35,12 @@ impl<V> CallerLink<V> {
         let (taken, on_taken) = oneshot::channel();
         _ = sender.send(Handoff { relay: relay.clone(), taken, task_end });
         Some(on_taken)
+    }
+
+    /// Gives the caller its value as other nodes will read it.
+    pub(super) fn give_back(&self, value: V) {
+        let task_end = self.task_end.lock().take();
+        _ = task_end.map(|task_end| task_end.send(value));
     }
 
     /// Tells the caller that its closure is not needed.

@@ -1,17 +1,25 @@
 //! Takes the fallback's answers to the store, and then lands them.
 
+use std::time::Duration;
+
 use futures::StreamExt;
 use futures::channel::mpsc::UnboundedReceiver;
 
+use super::fallback::Fallback;
 use super::task::{Fetch, NOT_KEPT};
 use crate::clock::Tick;
+use crate::expiry::Fixed;
 use crate::load::Answer;
 use crate::remote::UNPROVED_LIFE;
 use crate::shared::limits::stored_expiry;
-use crate::shared::pacing::{CallGroup, KEYS_PER_CALL};
-use crate::store::codec::Serde;
+use crate::shared::pacing::CallGroup;
+use crate::store::codec::{Encoded, Serde};
 use crate::store::contract::{Fill, NewValue, StoredExpiry};
-use crate::{Error, Expiry, Key, Value};
+use crate::{Expiry, Key, Value};
+
+/// How long a loaded value stays in the store if its table has chosen no expiry. Some races leave an
+/// old value there, such as a crash between a commit and its delete, and this ends them.
+const LOADED_LIFE: Duration = Duration::from_secs(3_600);
 
 /// A loaded answer on its way to the store.
 struct LoadedAnswer<V> {
@@ -21,26 +29,41 @@ struct LoadedAnswer<V> {
     expiry: StoredExpiry,
 }
 
+/// The answers that have not landed. They outlive a fill that runs out of time.
+pub(super) struct Unfilled<V> {
+    waiting: UnboundedReceiver<(usize, Answer<V>)>,
+    sending: Vec<LoadedAnswer<V>>,
+}
+
+impl<V> Unfilled<V> {
+    pub(super) fn new(waiting: UnboundedReceiver<(usize, Answer<V>)>) -> Self {
+        Self { waiting, sending: Vec::new() }
+    }
+
+    fn next_ready(&mut self) -> Option<(usize, Answer<V>)> {
+        self.waiting.try_recv().ok()
+    }
+}
+
 impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
     /// Answers that arrive during one round trip share the next.
-    pub(super) async fn fill(&self, answers: UnboundedReceiver<(usize, Answer<V>)>) {
-        let mut answers = answers.ready_chunks(KEYS_PER_CALL);
-        while let Some(answers) = answers.next().await {
+    pub(super) async fn fill(&self, unfilled: &mut Unfilled<V>) {
+        while let Some(first) = unfilled.waiting.next().await {
             let mut group = CallGroup::default();
             let mut failed = Vec::new();
-            for (position, answer) in answers {
-                match answer.and_then(|value| self.encode(position, value)) {
+            let mut next = Some(first);
+            while let Some((position, answer)) = next {
+                match answer.map(|value| self.encode(position, value)) {
                     Ok(loaded) if self.leases.leased_at(&self.keys[position]).is_some() => {
-                        group.push(loaded.bytes.len(), loaded);
-                        if group.is_full() {
-                            self.send(group.take()).await;
-                        }
+                        group.push(loaded.bytes.len(), ());
+                        unfilled.sending.push(loaded);
                     }
                     Ok(loaded) => self.finish(loaded, self.node.clock.now(), None),
                     Err(error) => failed.push((position, error)),
                 }
+                next = if group.is_full() { None } else { unfilled.next_ready() };
             }
-            self.send(group.take()).await;
+            self.send(&mut unfilled.sending).await;
             self.leases.release(Vec::from_iter(failed.iter().map(|(at, _)| &self.keys[*at]))).await;
             for (position, error) in failed {
                 self.job.claims[position].fail(error);
@@ -48,21 +71,45 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
         }
     }
 
-    fn encode(&self, position: usize, value: Option<V>) -> Result<LoadedAnswer<V>, Error> {
-        let bare =
-            |value| LoadedAnswer { position, value, bytes: Vec::new(), expiry: StoredExpiry::OVER };
-        let (Some(found), Some(engine)) = (&value, self.node.engine.upgrade()) else {
-            return Ok(bare(value));
-        };
-        let key = &self.job.claims[position].key;
-        let expiry = stored_expiry(engine.rules.choose(Expiry::DEFAULT, Some((key, found))));
-        Ok(match self.encoded(self.node.encode(key, found, true))? {
-            Some(bytes) => LoadedAnswer { position, value, bytes, expiry },
-            None => bare(value),
-        })
+    /// Answers the callers with what was loaded, and keeps none of it.
+    pub(super) fn land_unfilled(&self, mut unfilled: Unfilled<V>) {
+        while let Some((position, answer)) = unfilled.next_ready() {
+            match answer {
+                Ok(value) => unfilled.sending.push(self.encode(position, value)),
+                Err(error) => self.job.claims[position].fail(error),
+            }
+        }
+        for loaded in unfilled.sending {
+            self.land(loaded.position, Ok(loaded.value), NOT_KEPT);
+        }
     }
 
-    async fn send(&self, mut batch: Vec<LoadedAnswer<V>>) {
+    /// A value that cannot be stored is filled as one that is born expired, which frees its lease.
+    fn encode(&self, position: usize, value: Option<V>) -> LoadedAnswer<V> {
+        let bare =
+            |value| LoadedAnswer { position, value, bytes: Vec::new(), expiry: StoredExpiry::OVER };
+        let engine = self.node.engine.upgrade().filter(|_| self.has_stored_keys);
+        let (Some(found), Some(engine)) = (&value, engine) else { return bare(value) };
+        let key = &self.job.claims[position].key;
+        let mut expiry = engine.rules.choose(Expiry::DEFAULT, Some((key, found)));
+        if expiry.fixed == Fixed::TablesChoice && expiry.idle.is_none() {
+            expiry = LOADED_LIFE.into();
+        }
+        match self.node.encode(key, found, true) {
+            Ok(Encoded { bytes, read_back }) => LoadedAnswer {
+                position,
+                value: Some(read_back),
+                bytes,
+                expiry: stored_expiry(expiry),
+            },
+            Err(fault) => {
+                self.note_unstorable(&fault);
+                bare(value)
+            }
+        }
+    }
+
+    async fn send(&self, batch: &mut Vec<LoadedAnswer<V>>) {
         let node = &*self.node;
         let sent = node.clock.now();
         let fills = batch.iter_mut().map(|LoadedAnswer { position, bytes, expiry, .. }| {
@@ -75,10 +122,11 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
             }
         });
         let results = node.call(fills.collect()).await;
-        for (loaded, result) in batch.into_iter().zip(results) {
+        for (loaded, result) in batch.drain(..).zip(results) {
             match &result {
                 Ok(_) => _ = self.leases.forget(&self.keys[loaded.position]),
-                Err(fault) => self.log_hidden(fault),
+                Err(fault) if self.is_for_init() => self.log_unshared(fault),
+                Err(_) => {}
             }
             self.finish(loaded, sent, result.ok());
         }
@@ -92,6 +140,10 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
             (Some(false), _) => NOT_KEPT,
             (None, until) => until.min(sent + UNPROVED_LIFE),
         };
+        let for_caller = loaded.value.as_ref().filter(|_| self.is_for_init()).cloned();
         self.land(loaded.position, Ok(loaded.value), until);
+        if let (Some(Fallback::Caller(caller)), Some(value)) = (&self.fallback, for_caller) {
+            caller.give_back(value);
+        }
     }
 }

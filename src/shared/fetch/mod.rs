@@ -4,6 +4,7 @@
 mod ask;
 mod fallback;
 mod fill;
+mod run;
 mod task;
 
 pub(super) use fallback::Fallback;

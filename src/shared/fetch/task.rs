@@ -1,11 +1,6 @@
 //! The task that answers one job's claims.
 
-use std::pin::pin;
 use std::sync::Arc;
-
-use futures::channel::mpsc::unbounded;
-use futures::future::join;
-use tokio::time::timeout;
 
 use super::fallback::Fallback;
 use crate::clock::Tick;
@@ -64,6 +59,8 @@ pub(in crate::shared) struct Fetch<K: Key, V: Value> {
     pub(super) fallback: Option<Fallback<K, V>>,
     pub(super) job: Arc<Job<K, V>>,
     pub(super) keys: Vec<EncodedKey>,
+    /// False for an init whose key cannot be encoded. No notice could remove a copy of its value.
+    pub(super) has_stored_keys: bool,
     pub(super) leases: Leases,
 }
 
@@ -74,8 +71,14 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
         fallback: Option<Fallback<K, V>>,
     ) {
         let leases = Leases::for_load(&node.leases);
-        let mut fetch =
-            Self { node: node.clone(), fallback, job: job.clone(), keys: Vec::new(), leases };
+        let mut fetch = Self {
+            node: node.clone(),
+            fallback,
+            job: job.clone(),
+            keys: Vec::new(),
+            has_stored_keys: true,
+            leases,
+        };
         if !fetch.is_for_init()
             && let Err(error) = node.admit()
         {
@@ -87,18 +90,22 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
         let mut wanted = Vec::new();
         let mut missing = Vec::new();
         for (position, claim) in job.claims.iter().enumerate() {
-            let key = fetch.encoded(codec::encode_key(&claim.key));
+            let key = codec::encode_key(&claim.key);
             match &key {
-                Ok(Some(key)) => {
+                Ok(key) => {
                     // It may see a later value than that of a write under way, which must not
                     // replace it.
                     node.end_write(key);
                     wanted.push(Wanted { position, over: None, size: None });
                 }
-                Ok(None) => missing.push(position),
+                Err(error) if fetch.is_for_init() => {
+                    fetch.note_unstorable(error);
+                    fetch.has_stored_keys = false;
+                    missing.push(position);
+                }
                 Err(error) => fetch.land(position, Err(error.clone()), NOT_KEPT),
             }
-            fetch.keys.push(key.unwrap_or_default().unwrap_or_default().into());
+            fetch.keys.push(key.unwrap_or_default().into());
         }
         job.spawn(fetch.run(wanted, missing));
     }
@@ -108,59 +115,23 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
         self.job.claims[0].flight.terms.is_init()
     }
 
-    /// Logs a fault that an init's caller does not see.
-    pub(super) fn log_hidden(&self, fault: &Error) {
-        if self.is_for_init() {
-            // The text of other faults may quote a key or a value.
-            let kind = fault.kind();
-            let cause = (kind == ErrorKind::TooLarge).then(|| fault.to_string());
-            tracing::warn!(
-                table = &*self.node.name,
-                ?kind,
-                cause,
-                "an init's value could not be shared"
-            );
-        }
+    /// Logs a fault that the caller does not see.
+    pub(super) fn log_unshared(&self, fault: &Error) {
+        // The text of other faults may quote a key or a value.
+        let kind = fault.kind();
+        let cause = (kind == ErrorKind::TooLarge).then(|| fault.to_string());
+        tracing::warn!(
+            table = &*self.node.name,
+            ?kind,
+            cause,
+            "a loaded value could not be shared"
+        );
     }
 
-    /// `None` if an init goes on without the encoding.
-    pub(super) fn encoded(&self, bytes: Result<Vec<u8>, Error>) -> Result<Option<Vec<u8>>, Error> {
-        match bytes {
-            Err(fault) if self.is_for_init() => {
-                self.log_hidden(&fault);
-                self.node.count(Counter::StoreErrors, 1);
-                Ok(None)
-            }
-            bytes => bytes.map(Some),
-        }
-    }
-
-    async fn run(self, wanted: Vec<Wanted>, missing: Vec<usize>) {
-        let job = &self.job;
-        let (relay, answers) = unbounded();
-        let asking = self.ask(wanted, missing, relay);
-        let filling = self.fill(answers);
-        if self.is_for_init() {
-            // An init cannot be cut short. It only loses its lease, and may still answer.
-            asking.await;
-            let mut filling = pin!(filling);
-            tokio::select! {
-                biased;
-                () = &mut filling => return,
-                _ = timeout(job.timeout(), self.leases.renew_for_ever(self.node.clock)) => {}
-            }
-            join(self.leases.release(&self.keys), filling).await;
-            return;
-        }
-        // The stages overlap, so that a key which another node is loading holds up no other.
-        tokio::select! {
-            biased;
-            ended = job.limit(join(asking, filling)) => if let Err(error) = ended {
-                tracing::warn!(table = &*self.node.name, kind = ?error.kind(), "a read was cut short");
-                job.claims.iter().for_each(|claim| claim.fail(error.clone()));
-            },
-            () = self.leases.renew_for_ever(self.node.clock) => {}
-        }
+    /// For a key or a value that cannot be encoded.
+    pub(super) fn note_unstorable(&self, fault: &Error) {
+        self.log_unshared(fault);
+        self.node.count(Counter::StoreErrors, 1);
     }
 
     pub(super) fn land(&self, position: usize, answer: Answer<V>, until: Tick) {

@@ -21,16 +21,20 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::{sleep, timeout};
 
-use super::contract::{Backend, Invalidation, Priority, Reach, Request, Response, Space, closed};
+use super::contract::{
+    Backend, Fault, Invalidation, Priority, Reach, Request, Response, Space, Trouble, closed,
+};
 use super::feed::Feed;
 use super::tier::{Submit, Tier};
 use crate::remote::Proof;
 use crate::{Error, ErrorKind};
-use queue::Caller;
+use queue::{Caller, TIMEOUTS_PER_WAIT};
 use reconnect::FirstAttempt;
 use state::Client;
 
 const TIMEOUTS_PER_CLOSE: u32 = 5;
+/// The look at the feed that is under way, and the next.
+const TIMEOUTS_PER_CATCH_UP: u32 = 2;
 /// How often a store that is closing looks whether it has sent everything.
 const CLOSE_PAUSE: Duration = Duration::from_millis(2);
 /// How often an idle listener asks for reports.
@@ -115,6 +119,20 @@ impl<B: Backend> Tier for ServerTier<B> {
 
     fn wait_for_reports(&self, _: &Space) -> BoxFuture<'_, ()> {
         sleep(REPORT_PAUSE).boxed()
+    }
+
+    fn catch_up(&self) -> BoxFuture<'_, Result<(), Error>> {
+        let client = &self.0;
+        Box::pin(async move {
+            self.health()?;
+            let limit = client.timeout * TIMEOUTS_PER_CATCH_UP;
+            let caught_up = timeout(limit, client.backend.liveness().catch_up()).await;
+            caught_up.map_err(|_| Fault::timed_out(Trouble::Silent, limit).error)
+        })
+    }
+
+    fn longest_wait(&self) -> Duration {
+        self.0.timeout * TIMEOUTS_PER_WAIT
     }
 
     fn health(&self) -> Result<(), Error> {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use scopeguard::guard;
-use tokio::time::{Duration, Instant, sleep_until, timeout};
+use tokio::time::{Duration, Instant, sleep, sleep_until, timeout};
 
-use super::queue::{Delivery, RoundTrip};
+use super::queue::{Caller, Delivery, RoundTrip};
 use super::reconnect::{FIRST_PAUSE, longest_pause};
 use super::state::Client;
 use crate::backoff::Backoff;
@@ -17,6 +17,8 @@ use crate::store::contract::{Backend, Fault, Priority, Reply, Trouble};
 /// seconds long in a spike. The store's own tasks could be among those. A yield lets about 60 tasks
 /// run, so all the runners together must wake fewer.
 const WAKES_PER_YIELD: usize = 48;
+/// Before a call whose keys were migrating is sent again.
+const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
 
 impl<B: Backend> Client<B> {
     /// It takes calls only once it has a connection, so that none waits for a slow one to open.
@@ -72,6 +74,15 @@ impl<B: Backend> Client<B> {
                 client.with_queue(|queue| queue.end_in_doubt(finished.in_doubt));
             });
         }
+        if !finished.postponed.is_empty() {
+            let client = self.clone();
+            self.spawn(async move {
+                sleep(MIGRATION_PAUSE).await;
+                client.with_queue(|queue| {
+                    queue.resume(finished.postponed, client.refusal(Caller::Store));
+                });
+            });
+        }
         self.hand_over(finished.deliveries).await;
     }
 
@@ -79,7 +90,7 @@ impl<B: Backend> Client<B> {
         match fault.trouble {
             // The connection that failed is gone already.
             _ if self.has_recycled_since(began) => {}
-            Trouble::Refused | Trouble::PastDeadline => {}
+            Trouble::Refused | Trouble::PastDeadline | Trouble::Migrating => {}
             Trouble::NotPrimary => self.backend.liveness().strayed(),
             Trouble::Slow if self.with_queue(|queue| queue.was_answered_since(began)) => {}
             Trouble::Slow | Trouble::Unreachable | Trouble::Denied => self.recycle(),

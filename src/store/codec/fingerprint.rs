@@ -1,8 +1,9 @@
 //! Tells whether two values are alike, for types that need not have `PartialEq`.
 //!
 //! It hashes all that a value shows to serde. The order of a sequence or a map is left out, since
-//! a hash set comes back in another. `Some` is left out too, as both stored formats leave it out.
+//! a hash set comes back in another. `Some` is left out too, as the stored formats leave it out.
 
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash};
 
 use foldhash::quality::FixedState;
@@ -11,30 +12,55 @@ use serde::ser::{self, Serialize, Serializer};
 
 type Print = Result<u64, Error>;
 
-pub(super) fn fingerprint(value: &(impl Serialize + ?Sized)) -> Print {
-    value.serialize(Printer)
+/// That of `None` and of `()`, which are stored alike.
+const NIL: u64 = 0;
+
+#[derive(Default)]
+pub(super) struct Fingerprint {
+    pub(super) hash: u64,
+    /// It has a struct or a map.
+    pub(super) has_fields: bool,
+    /// How many of its parts are a `Some` around what is stored as `None` is.
+    pub(super) empty_somes: usize,
+    /// The names of the fields that `skip_serializing_if` has left out.
+    pub(super) skipped: BTreeSet<&'static str>,
 }
 
-fn mix(parts: impl Hash) -> u64 {
+pub(super) fn fingerprint(value: &impl Serialize) -> Result<Fingerprint, Error> {
+    let mut print = Fingerprint::default();
+    print.hash = value.serialize(Printer(&mut print))?;
+    Ok(print)
+}
+
+pub(super) fn mix(parts: impl Hash) -> u64 {
     FixedState::default().hash_one(parts)
 }
 
-struct Printer;
+/// It gives a part's hash, and notes the rest.
+struct Printer<'a>(&'a mut Fingerprint);
 
-/// A compound's fingerprint so far.
-struct Parts {
+/// A compound's hash so far.
+struct Parts<'a> {
+    notes: &'a mut Fingerprint,
     sum: u64,
     /// What the next part is mixed with: its place in a tuple, or its key.
     label: u64,
 }
 
-impl Parts {
-    fn of(kind: impl Hash) -> Result<Self, Error> {
-        Ok(Self { sum: mix(kind), label: 0 })
+impl<'a> Printer<'a> {
+    fn parts(self, kind: impl Hash) -> Result<Parts<'a>, Error> {
+        Ok(Parts { notes: self.0, sum: mix(kind), label: 0 })
     }
 
+    fn fields(self, kind: impl Hash) -> Result<Parts<'a>, Error> {
+        self.0.has_fields = true;
+        self.parts(kind)
+    }
+}
+
+impl Parts<'_> {
     fn add(&mut self, label: u64, part: &(impl Serialize + ?Sized)) -> Result<(), Error> {
-        self.sum = self.sum.wrapping_add(mix((label, fingerprint(part)?)));
+        self.sum = self.sum.wrapping_add(mix((label, part.serialize(Printer(self.notes))?)));
         Ok(())
     }
 }
@@ -47,16 +73,16 @@ macro_rules! scalars {
     )+};
 }
 
-impl Serializer for Printer {
+impl<'a> Serializer for Printer<'a> {
     type Ok = u64;
     type Error = Error;
-    type SerializeSeq = Parts;
-    type SerializeTuple = Parts;
-    type SerializeTupleStruct = Parts;
-    type SerializeTupleVariant = Parts;
-    type SerializeMap = Parts;
-    type SerializeStruct = Parts;
-    type SerializeStructVariant = Parts;
+    type SerializeSeq = Parts<'a>;
+    type SerializeTuple = Parts<'a>;
+    type SerializeTupleStruct = Parts<'a>;
+    type SerializeTupleVariant = Parts<'a>;
+    type SerializeMap = Parts<'a>;
+    type SerializeStruct = Parts<'a>;
+    type SerializeStructVariant = Parts<'a>;
 
     scalars! {
         serialize_i8(i8), serialize_i16(i16), serialize_i32(i32), serialize_i64(i64),
@@ -79,7 +105,7 @@ impl Serializer for Printer {
     }
 
     fn serialize_unit(self) -> Print {
-        Ok(0)
+        Ok(NIL)
     }
 
     fn serialize_none(self) -> Print {
@@ -87,11 +113,13 @@ impl Serializer for Printer {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Print {
-        fingerprint(value)
+        let hash = value.serialize(Printer(self.0))?;
+        self.0.empty_somes += usize::from(hash == NIL);
+        Ok(hash)
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &str, value: &T) -> Print {
-        fingerprint(value)
+        value.serialize(self)
     }
 
     fn serialize_unit_variant(self, name: &str, variant: u32, _: &str) -> Print {
@@ -105,27 +133,27 @@ impl Serializer for Printer {
         _: &str,
         value: &T,
     ) -> Print {
-        Ok(mix((name, variant, fingerprint(value)?)))
+        Ok(mix((name, variant, value.serialize(self)?)))
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<Parts, Error> {
-        Parts::of("seq")
+    fn serialize_seq(self, _: Option<usize>) -> Result<Parts<'a>, Error> {
+        self.parts("seq")
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Result<Parts, Error> {
-        Parts::of("map")
+    fn serialize_map(self, _: Option<usize>) -> Result<Parts<'a>, Error> {
+        self.fields("map")
     }
 
-    fn serialize_tuple(self, _: usize) -> Result<Parts, Error> {
-        Parts::of("tuple")
+    fn serialize_tuple(self, _: usize) -> Result<Parts<'a>, Error> {
+        self.parts("tuple")
     }
 
-    fn serialize_tuple_struct(self, name: &str, _: usize) -> Result<Parts, Error> {
-        Parts::of(name)
+    fn serialize_tuple_struct(self, name: &str, _: usize) -> Result<Parts<'a>, Error> {
+        self.parts(name)
     }
 
-    fn serialize_struct(self, name: &str, _: usize) -> Result<Parts, Error> {
-        Parts::of(name)
+    fn serialize_struct(self, name: &str, _: usize) -> Result<Parts<'a>, Error> {
+        self.fields(name)
     }
 
     fn serialize_tuple_variant(
@@ -134,8 +162,8 @@ impl Serializer for Printer {
         variant: u32,
         _: &str,
         _: usize,
-    ) -> Result<Parts, Error> {
-        Parts::of((name, variant))
+    ) -> Result<Parts<'a>, Error> {
+        self.parts((name, variant))
     }
 
     fn serialize_struct_variant(
@@ -144,15 +172,15 @@ impl Serializer for Printer {
         variant: u32,
         _: &str,
         _: usize,
-    ) -> Result<Parts, Error> {
-        Parts::of((name, variant))
+    ) -> Result<Parts<'a>, Error> {
+        self.fields((name, variant))
     }
 }
 
 /// Each part moves the label on by `$step`, so with 0 the parts have no order.
 macro_rules! compounds {
     ($($trait:ident::$method:ident($($name:ty)?) + $step:literal),+) => {$(
-        impl ser::$trait for Parts {
+        impl ser::$trait for Parts<'_> {
             type Ok = u64;
             type Error = Error;
 
@@ -160,6 +188,11 @@ macro_rules! compounds {
                 self.label += $step;
                 self.add(self.label, part)
             }
+
+            $(fn skip_field(&mut self, name: $name) -> Result<(), Error> {
+                self.notes.skipped.insert(name);
+                Ok(())
+            })?
 
             fn end(self) -> Print {
                 Ok(self.sum)
@@ -177,12 +210,13 @@ compounds! {
     SerializeStructVariant::serialize_field(&'static str) + 1
 }
 
-impl ser::SerializeMap for Parts {
+impl ser::SerializeMap for Parts<'_> {
     type Ok = u64;
     type Error = Error;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Error> {
-        fingerprint(key).map(|key| self.label = key)
+        self.label = key.serialize(Printer(self.notes))?;
+        Ok(())
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Error> {

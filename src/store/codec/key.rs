@@ -3,8 +3,9 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::fields::Paths;
 use super::packing::{Form, pack, too_large, unpack};
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 const MAX_KEY_BYTES: usize = 64 << 10;
 
@@ -15,7 +16,33 @@ const QUOTE: char = '\'';
 /// The most that MessagePack puts before a string.
 const STRING_HEADER: usize = 5;
 
-pub(crate) fn encode_key(key: &impl Serialize) -> Result<Vec<u8>, Error> {
+/// Two keys that differ cannot both read back from the same bytes, and so never share an entry.
+pub(crate) fn encode_key<K: Eq + Serialize + DeserializeOwned>(key: &K) -> Result<Vec<u8>, Error> {
+    let bytes = write(key)?;
+    if read::<K>(&bytes).as_ref() != Some(key) {
+        let cause = "the key does not read back as itself, so it could share another's entry; \
+                     look for `untagged` variants that are stored alike, or a skipped field";
+        return Err(Error::new(ErrorKind::Codec, cause));
+    }
+    Ok(bytes)
+}
+
+/// `None` unless these are the very bytes that this version of the type gives one of its keys.
+pub(crate) fn decode_key<K: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<K> {
+    read(bytes).filter(|key| write(key).is_ok_and(|own| own == bytes))
+}
+
+/// It also takes a key from before its type gained a field, which no later node could take if
+/// this one did not. A key with a field that this version would drop is another's to take.
+pub(crate) fn decode_reported_key<K: Serialize + DeserializeOwned>(bytes: &[u8]) -> Option<K> {
+    let key = read(bytes)?;
+    let own = write(&key).ok()?;
+    let paths = |bytes: &[u8]| Paths::in_packed(bytes.strip_prefix(&[PACKED_KEY]).unwrap_or(&[]));
+    let has_more = paths(bytes).zip(paths(&own)).is_some_and(|(it, own)| it.exceeds(&own));
+    (!has_more).then_some(key)
+}
+
+fn write(key: &impl Serialize) -> Result<Vec<u8>, Error> {
     let packed = pack(key, Form::Binary, &[PACKED_KEY], 1 + STRING_HEADER + MAX_KEY_BYTES)?;
     let key = packed.map(|packed| as_text(&packed[1..]).map_or(packed, String::into_bytes));
     key.filter(|key| key.len() <= MAX_KEY_BYTES).ok_or_else(|| too_large("key", "64 KiB"))
@@ -29,7 +56,7 @@ fn as_text(mut packed: &[u8]) -> Option<String> {
     rmp::decode::read_int::<i128, _>(&mut packed).ok().map(|integer| integer.to_string())
 }
 
-pub(crate) fn decode_key<K: DeserializeOwned>(bytes: &[u8]) -> Option<K> {
+fn read<K: DeserializeOwned>(bytes: &[u8]) -> Option<K> {
     if let Some(packed) = bytes.strip_prefix(&[PACKED_KEY]) {
         return unpack(packed);
     }

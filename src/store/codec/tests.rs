@@ -9,7 +9,7 @@ use super::value_tests::encode;
 use super::{decode_key, decode_value, encode_key};
 use crate::ErrorKind;
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 enum AnyKey {
     Signed(i64),

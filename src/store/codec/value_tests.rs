@@ -18,7 +18,7 @@ use super::{Envelope, Serde, decode_value, encode_value};
 use crate::{Error, ErrorKind};
 
 pub(super) fn encode(value: &impl Serde) -> Result<Vec<u8>, Error> {
-    encode_value(value, Envelope::default())
+    encode_value(value, Envelope::default()).map(|encoded| encoded.bytes)
 }
 
 macro_rules! types {
@@ -171,7 +171,8 @@ fn a_type_loses_only_what_it_asks_to_lose() {
         }
     }
     assert_eq!(read_back(&Derived { total: 3 }), Derived { total: 0 });
-    assert_eq!(read_back(&Some(None::<u8>)), None);
+    assert_eq!(encode(&vec![Some(Some(1)), Some(None)]).unwrap_err().kind(), ErrorKind::Codec);
+    assert_eq!(encode(&Some(Value::Null)).unwrap_err().kind(), ErrorKind::Codec);
     assert!(read_back(&f64::NAN).is_nan());
     assert_eq!(read_back(&RawValue::from_string("[1, 2]".into()).unwrap()).get(), "[1, 2]");
     let error = encode(&Unreadable { password: "hunter2".into() }).unwrap_err();

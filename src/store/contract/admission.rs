@@ -21,7 +21,7 @@ pub(crate) struct Admission {
     /// Keys in the store's queue.
     calls: AtomicUsize,
     bytes: AtomicUsize,
-    /// Callers that wait for their turn at a key, and are not in the queue yet.
+    /// Increments that wait for their key's next round trip, and are not in the queue yet.
     callers: AtomicUsize,
 }
 

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::fault::Reply;
 use super::operations::{
-    Add, Announce, Checkout, Clear, Create, Cursor, Delete, Expire, Fill, Hold, Increment, List,
-    Purge, Read, Set, Settle, Swap,
+    Add, Announce, Checkout, Clear, Conclude, Create, Cursor, Delete, Expire, Fill, Hold,
+    Increment, List, Purge, Read, Set, Settle, Swap,
 };
 use super::replies::{KeyPage, Lookup, ReportPage, Stored};
 use super::space::{EntryId, Space};
@@ -113,6 +113,7 @@ operations! {
     Delete -> bool,
     Clear -> Option<Cursor>,
     Purge -> Option<Cursor>,
+    Conclude -> bool,
     Announce -> (),
     List -> KeyPage,
     Checkout -> ReportPage,
@@ -185,6 +186,7 @@ impl Request {
             | Self::Increment(Increment { put, .. }) => Scope::Entry(&put.entry),
             Self::Clear(Clear { space, .. })
             | Self::Purge(Purge { space, .. })
+            | Self::Conclude(Conclude { space, .. })
             | Self::Announce(Announce { space, .. })
             | Self::List(List { space, .. })
             | Self::Checkout(Checkout { space, .. }) => Scope::Table(space),
@@ -217,6 +219,7 @@ impl Request {
             | Self::Increment(Increment { put, .. }) => put.value.bytes.len() + put.notice.len(),
             Self::Expire(Expire { notice, .. })
             | Self::Delete(Delete { notice, .. })
+            | Self::Conclude(Conclude { notice, .. })
             | Self::Announce(Announce { notice, .. }) => notice.len(),
             Self::Purge(_) => PURGE_BYTES,
             Self::Hold(_)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{BoxError, Error, ErrorKind};
 
-/// The clients pass on rustls's errors as text.
+/// The drivers pass on rustls's errors as text.
 const TLS_REMEDIES: [(&str, &str); 7] = [
     ("UnknownIssuer", "give the server's authority to `root_certificate`"),
     ("not valid for name", "put a name that the certificate lists in the URL"),
@@ -29,6 +29,8 @@ pub(crate) enum Trouble {
     Refused,
     /// It did nothing, since by its clock the request's deadline had passed.
     PastDeadline,
+    /// It did nothing, since the keys are moving between the shards of a cluster.
+    Migrating,
     /// It refused the login.
     Denied,
     /// It takes no writes, as after a failover.
@@ -46,7 +48,11 @@ impl Trouble {
     pub(crate) fn is_unanswered(self) -> bool {
         match self {
             Self::Unreachable | Self::Slow | Self::Silent => true,
-            Self::Refused | Self::PastDeadline | Self::Denied | Self::NotPrimary => false,
+            Self::Refused
+            | Self::PastDeadline
+            | Self::Migrating
+            | Self::Denied
+            | Self::NotPrimary => false,
         }
     }
 }

@@ -17,6 +17,10 @@ pub(crate) struct Liveness {
     pub(crate) has_strayed: AtomicBool,
     /// Has the feed prove itself now, and so show whether the server answers.
     pub(crate) probe: Notify,
+    /// Someone waits for `caught_up` to move.
+    pub(crate) is_awaited: AtomicBool,
+    /// Every notice from before this moment has been delivered.
+    caught_up: watch::Sender<Option<Instant>>,
 }
 
 impl Liveness {
@@ -33,6 +37,19 @@ impl Liveness {
     pub(crate) fn strayed(&self) {
         self.has_strayed.store(true, SeqCst);
         self.probe.notify_one();
+    }
+
+    /// The feed has delivered every notice from before `moment`.
+    pub(crate) fn caught_up_to(&self, moment: Instant) {
+        self.caught_up.send_replace(Some(moment));
+    }
+
+    /// Waits until the feed has delivered every notice from before now.
+    pub(crate) async fn catch_up(&self) {
+        let began = Some(Instant::now());
+        self.is_awaited.store(true, SeqCst);
+        self.probe.notify_one();
+        _ = self.caught_up.subscribe().wait_for(|moment| *moment >= began).await;
     }
 
     /// Waits out any outage.

@@ -18,6 +18,8 @@ use super::token::Token;
 pub(crate) const LEASE: Duration = Duration::from_secs(3);
 /// Other listeners wait this long for a report whose listener died.
 pub(crate) const CHECKOUT: Duration = Duration::from_secs(5);
+/// A wait in the queue and a round trip, which is the longest between two steps of one call.
+pub(crate) const TIMEOUTS_PER_STEP: u32 = 8;
 /// About how many keys one step of a clear, a list or a batch of purges looks at.
 pub(crate) const PAGE: usize = 1_000;
 
@@ -69,8 +71,8 @@ impl ReadMode {
     }
 }
 
-/// Stores a value if the lease that its stamp names still stands, and none of its tags has been
-/// invalidated since that lease was granted. Says whether it did.
+/// Stores a value if the lease that its stamp names still stands, and none of its tags is under
+/// way or has been logged since that lease was granted. Says whether it did.
 pub(crate) struct Fill {
     pub(crate) entry: EntryId,
     pub(crate) value: NewValue,
@@ -142,12 +144,24 @@ pub(crate) struct Clear {
     pub(crate) cursor: Cursor,
 }
 
-/// A clear of the values that have a tag. Its first step logs the tag.
+/// A clear of the values that have a tag. Its first step logs the tag, which is then *under way*:
+/// no value with it is filled until a `Conclude`, or until the steps have stopped for long.
 pub(crate) struct Purge {
     pub(crate) space: Arc<Space>,
     pub(crate) digest: Digest,
+    /// Names the invalidation. Of several for one tag, the last to begin keeps it under way.
+    pub(crate) owner: Token,
     pub(crate) reach: Reach,
     pub(crate) cursor: Cursor,
+}
+
+/// Follows a purge: sends its notice and logs its tag again, in one step. Says whether the tag was
+/// under way throughout, which it was not if the server has evicted its log.
+pub(crate) struct Conclude {
+    pub(crate) space: Arc<Space>,
+    pub(crate) digest: Digest,
+    pub(crate) owner: Token,
+    pub(crate) notice: Vec<u8>,
 }
 
 /// Only sends a notice.

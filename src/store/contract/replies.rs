@@ -17,8 +17,15 @@ pub(crate) enum Lookup {
     Busy,
     /// Ask again, for this many bytes. The value is larger than expected, or has just changed.
     Again(usize),
-    /// The value with this stamp is one that the node has still to delete, or that lacks its tags.
-    Doubted(Token),
+    /// A value that the node has still to delete.
+    Doubted(Doubted),
+}
+
+/// A stored value that counts as missing on this node.
+#[derive(Clone, Copy)]
+pub(crate) struct Doubted {
+    pub(crate) stamp: Token,
+    pub(crate) is_reloadable: bool,
 }
 
 #[derive(Clone)]

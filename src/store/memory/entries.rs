@@ -3,7 +3,7 @@
 //! No call to this store is ever left in doubt. So it has no set to undo, and its clears and purges
 //! need spare nothing.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -13,9 +13,9 @@ use super::reports::Reports;
 use crate::engine::Engine;
 use crate::store::codec::Envelope;
 use crate::store::contract::{
-    Checkout, Clear, Cursor, Delete, Digest, EncodedKey, EntryId, Expire, Fill, Hold, KeyPage,
-    LEASE, Lookup, NewValue, Purge, Put, Read, ReadMode, ReportPage, Space, StoredExpiry, Swap,
-    Token,
+    Checkout, Clear, Conclude, Cursor, Delete, Digest, EncodedKey, EntryId, Expire, Fill, Hold,
+    KeyPage, LEASE, LogPosition, Lookup, NewValue, Purge, Put, Read, ReadMode, ReportPage, Space,
+    StoredExpiry, Swap, Token, logged_name, names_reaching,
 };
 use crate::tags::Bookmark;
 use crate::{Expiry, Table};
@@ -35,6 +35,9 @@ pub(super) struct MemoryEntries {
     leases: Table<FullKey, Lease>,
     /// The tables that have used tags.
     tagged_paths: HashSet<Arc<str>>,
+    /// The logged names of the tags that are under way, with their owners.
+    under_way: HashMap<Vec<u8>, Token>,
+    concluded: LogPosition,
     pub(super) reports: Reports,
     /// To be delivered once the store is unlocked.
     pub(super) notices: Vec<Vec<u8>>,
@@ -65,6 +68,8 @@ impl Default for MemoryEntries {
             records: Table::builder().tags_by(tags).build(),
             leases: Table::new(),
             tagged_paths: HashSet::new(),
+            under_way: HashMap::new(),
+            concluded: 0,
             reports: Reports::default(),
             notices: Vec::new(),
         }
@@ -99,7 +104,7 @@ impl MemoryEntries {
             lease.bookmark = self.records.engine.bookmark_tags().map(Arc::new);
         }
         let is_granted = self.leases.engine.set_if_absent(key, lease, LEASE.into());
-        if is_granted { Lookup::Leased(0) } else { Lookup::Busy }
+        if is_granted { Lookup::Leased(self.concluded) } else { Lookup::Busy }
     }
 
     pub(super) fn fill(&mut self, Fill { entry, value, .. }: &Fill) -> bool {
@@ -107,7 +112,9 @@ impl MemoryEntries {
         let is_outdated = |bookmark: Arc<Bookmark>| {
             bookmark.has_seen(&inner_tags(&entry.space.path, &value.bytes))
         };
-        if lease.bookmark.is_some_and(is_outdated) {
+        let names = names_reaching(&entry.space, Envelope::of(&value.bytes).digests);
+        let is_under_way = names.iter().any(|name| self.under_way.contains_key(name));
+        if is_under_way || lease.bookmark.is_some_and(is_outdated) {
             return false;
         }
         self.store(entry, value);
@@ -198,7 +205,8 @@ impl MemoryEntries {
     }
 
     /// It takes one step.
-    pub(super) fn purge(&mut self, Purge { space, digest, .. }: &Purge) -> Option<Cursor> {
+    pub(super) fn purge(&mut self, Purge { space, digest, owner, .. }: &Purge) -> Option<Cursor> {
+        self.under_way.insert(logged_name(digest, &space.table), *owner);
         for path in self.tagged_paths.iter().filter(|path| space.covers(path.as_bytes())) {
             let unreport = |(_, key): &FullKey, record: &Record| {
                 self.reports.remove(path, key, record.stamp);
@@ -207,6 +215,24 @@ impl MemoryEntries {
                 .for_each(drop);
         }
         None
+    }
+
+    /// It has no log to lose.
+    pub(super) fn conclude(
+        &mut self,
+        Conclude { space, digest, owner, notice }: &Conclude,
+    ) -> bool {
+        let name = logged_name(digest, &space.table);
+        if self.under_way.get(&name) == Some(owner) {
+            self.under_way.remove(&name);
+        }
+        for path in self.tagged_paths.iter().filter(|path| space.covers(path.as_bytes())) {
+            // Ending it logs the tag, for the leases that were granted meanwhile.
+            drop(self.records.engine.begin_invalidation(&inner_tag(path, digest)));
+        }
+        self.concluded += 1;
+        self.announce(notice);
+        true
     }
 
     pub(super) fn announce(&mut self, notice: &[u8]) {
@@ -240,7 +266,7 @@ impl MemoryEntries {
     }
 
     fn store(&mut self, entry: &EntryId, NewValue { bytes, expiry, stamp }: &NewValue) {
-        if entry.space.is_tagged {
+        if !Envelope::of(bytes).digests.is_empty() {
             self.tagged_paths.insert(entry.space.path.clone());
         }
         let record = Record { bytes: bytes[..].into(), stamp: *stamp, written: Instant::now() };

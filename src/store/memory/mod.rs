@@ -7,6 +7,7 @@ mod reports;
 use std::future::ready;
 use std::iter::once;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -65,6 +66,7 @@ fn answer(entries: &mut MemoryEntries, batch: Batch<'_>) -> Answers {
         Batch::Delete(all) => all.answer(all.iter().map(|delete| entries.delete(delete))),
         Batch::Clear(all) => all.answer(all.iter().map(|clear| entries.clear(clear))),
         Batch::Purge(all) => all.answer(all.iter().map(|purge| entries.purge(purge))),
+        Batch::Conclude(all) => all.answer(all.iter().map(|it| entries.conclude(it))),
         Batch::Announce(all) => all.answer(all.iter().map(|it| entries.announce(&it.notice))),
         Batch::List(all) => all.answer(all.iter().map(|list| entries.list(&list.space))),
         Batch::Checkout(all) => all.answer(all.iter().map(|it| entries.check_out(it))),
@@ -91,6 +93,15 @@ impl Tier for Memory {
 
     fn wait_for_reports(&self, space: &Space) -> BoxFuture<'_, ()> {
         self.entries.lock().reports.next_due(space).boxed()
+    }
+
+    fn catch_up(&self) -> BoxFuture<'_, Result<(), Error>> {
+        ready(self.health()).boxed()
+    }
+
+    /// As on a server with the default timeout.
+    fn longest_wait(&self) -> Duration {
+        Duration::from_secs(5)
     }
 
     fn health(&self) -> Result<(), Error> {

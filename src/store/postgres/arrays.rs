@@ -4,24 +4,11 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use sha2::{Digest, Sha256};
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
 
+use super::long_keys::{row_key, row_value};
 use crate::store::contract::{EntryId, NewValue, Reply, Space, Token, millis};
-
-/// An index entry holds about 2,700 bytes, the space included.
-const MAX_PLAIN_KEY: usize = 1_024;
-/// Starts a hashed key. No encoded key starts with it.
-pub(super) const HASHED_KEY: u8 = 0xFE;
-
-pub(super) fn row_key(key: &[u8]) -> Cow<'_, [u8]> {
-    if key.len() <= MAX_PLAIN_KEY {
-        key.into()
-    } else {
-        [&[HASHED_KEY][..], &Sha256::digest(key)].concat().into()
-    }
-}
 
 pub(super) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -60,7 +47,7 @@ pub(super) struct Asked<'a> {
     pub(super) token: Token,
     pub(super) span: Option<Duration>,
     pub(super) idle: Option<Duration>,
-    pub(super) bytes: Option<&'a [u8]>,
+    pub(super) bytes: Option<Cow<'a, [u8]>>,
 }
 
 impl<'a> Asked<'a> {
@@ -77,7 +64,7 @@ impl<'a> Asked<'a> {
     pub(super) fn storing(entry: &'a EntryId, value: &'a NewValue) -> Self {
         let NewValue { bytes, expiry, stamp } = value;
         // A statement that began earlier would see a value that is born expired as live.
-        let bytes = (!expiry.is_over()).then_some(&bytes[..]);
+        let bytes = (!expiry.is_over()).then(|| row_value(&entry.key, bytes));
         Self { token: *stamp, span: expiry.ttl, idle: expiry.idle, bytes, ..Self::about(entry) }
     }
 }
@@ -109,7 +96,7 @@ pub(super) fn asked<'r>(rows: &[&'r Asked<'_>]) -> Arrays<'r> {
         .column(Type::INT8_ARRAY, rows, |row| row.token)
         .column(Type::INT8_ARRAY, rows, |row| row.span.map(millis))
         .column(Type::INT8_ARRAY, rows, |row| row.idle.map(millis))
-        .column(Type::BYTEA_ARRAY, rows, |row| row.bytes)
+        .column(Type::BYTEA_ARRAY, rows, |row| row.bytes.as_deref())
 }
 
 pub(super) fn asked_in_order<'r>(rows: &'r [Asked<'_>], order: &[usize]) -> Arrays<'r> {

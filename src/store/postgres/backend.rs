@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use deadpool_postgres::ClientWrapper;
 use futures::future::try_join_all;
-use scopeguard::ScopeGuard;
+use scopeguard::{ScopeGuard, guard};
 
+use super::dialer::SqlConnection;
 use super::sql;
 use super::state::{Pooled, Postgres, UPKEEP_LIMIT, busy};
 use crate::store::contract::{
@@ -22,7 +22,7 @@ impl Postgres {
     /// The deadline is on the server's clock.
     async fn answer(
         &self,
-        on: &ClientWrapper,
+        on: &SqlConnection,
         batch: &Batch<'_>,
         deadline: SystemTime,
     ) -> Reply<Answers> {
@@ -49,6 +49,10 @@ impl Postgres {
                 all.answer(try_join_all(all.map(|clear| self.clear(on, clear, deadline))).await?)
             }
             Batch::Purge(all) => all.answer(self.purge(on, all, deadline).await?),
+            Batch::Conclude(all) => {
+                self.conclude(on, all, deadline).await?;
+                all.answer_each(true)
+            }
             Batch::Announce(all) => all.answer_each(self.announce(on, all, deadline).await?),
             Batch::List(all) => all.answer(try_join_all(all.map(|it| self.list(on, it))).await?),
             Batch::Checkout(all) => {
@@ -62,7 +66,7 @@ impl Postgres {
     /// The refusal has rolled the change back, so it can be sent again.
     async fn answer_by_deadline(
         &self,
-        on: &ClientWrapper,
+        on: &SqlConnection,
         outgoing: &Outgoing<'_>,
     ) -> Reply<Answers> {
         let Outgoing { batch, deadline, .. } = outgoing;
@@ -97,7 +101,11 @@ impl Backend for Postgres {
 
     async fn send(&self, on: Pooled, outgoing: Outgoing<'_>) -> Reply<Answers> {
         let client = busy(on);
+        let unless_answered = guard((), |()| self.may_be_blocked.notify_one());
         let answers = self.answer_by_deadline(&client, &outgoing).await;
+        if answers.is_ok() {
+            ScopeGuard::into_inner(unless_answered);
+        }
         drop(ScopeGuard::into_inner(client));
         answers
     }
@@ -117,7 +125,11 @@ impl Backend for Postgres {
     }
 
     async fn upkeep(&self) {
-        tokio::join!(self.sweep_for_ever(), self.create_index_tables_when_wanted());
+        tokio::join!(
+            self.sweep_for_ever(),
+            self.create_index_tables_when_wanted(),
+            self.rescue_when_blocked()
+        );
     }
 
     /// The listener may not have told other nodes of the last changes yet.

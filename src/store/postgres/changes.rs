@@ -2,18 +2,18 @@
 
 use std::time::SystemTime;
 
-use deadpool_postgres::ClientWrapper;
 use tokio::time::Instant;
 use tokio_postgres::types::Type;
 
 use super::arrays::{Arrays, Asked, asked, asked_in_order, done, lock_order, one_for_each_key};
+use super::dialer::SqlConnection;
 use super::indexed::Effect;
 use super::sql;
 use super::state::Postgres;
 use crate::store::contract::{Announce, Delete, Expire, Fill, Hold, Put, Reach, Reply, Swap};
 
 impl Postgres {
-    pub(super) async fn fill(&self, client: &ClientWrapper, fills: &[&Fill]) -> Reply<Vec<bool>> {
+    pub(super) async fn fill(&self, client: &SqlConnection, fills: &[&Fill]) -> Reply<Vec<bool>> {
         let rows =
             Vec::from_iter(fills.iter().map(|fill| Asked::storing(&fill.entry, &fill.value)));
         let arrays = asked_in_order(&rows, &lock_order(&rows));
@@ -21,7 +21,7 @@ impl Postgres {
         done(&rows, &given)
     }
 
-    pub(super) async fn hold(&self, client: &ClientWrapper, holds: &[&Hold]) -> Reply<()> {
+    pub(super) async fn hold(&self, client: &SqlConnection, holds: &[&Hold]) -> Reply<()> {
         let rows = Vec::from_iter(holds.iter().map(|Hold { entry, lease, span }| Asked {
             token: *lease,
             span: Some(*span),
@@ -34,7 +34,7 @@ impl Postgres {
     /// The statement is `SET` or `ADD`.
     pub(super) async fn put(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         statement: &'static str,
         puts: &[&Put],
         deadline: SystemTime,
@@ -46,7 +46,7 @@ impl Postgres {
 
     pub(super) async fn swap(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         swaps: &[&Swap],
         deadline: SystemTime,
     ) -> Reply<Vec<bool>> {
@@ -62,7 +62,7 @@ impl Postgres {
 
     pub(super) async fn expire(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         expires: &[&Expire],
         deadline: SystemTime,
     ) -> Reply<Vec<bool>> {
@@ -77,14 +77,15 @@ impl Postgres {
 
     pub(super) async fn delete(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         deletes: &[&Delete],
         deadline: SystemTime,
     ) -> Reply<Vec<bool>> {
         // A write that is to be undone may have met its deadline and still be committing, so that
         // a delete would not see its row. It holds the log's counter until then.
         if deletes.iter().any(|delete| delete.undo.is_some()) {
-            self.query(client, sql::LOCK_LOG, &[(&self.settings.prefix, Type::TEXT)]).await?;
+            let log = Arrays::default().and(Type::TEXT, &self.settings.prefix);
+            self.transact(client, &[(sql::LOCK_LOG, &log)]).await?;
         }
         let sparing = deletes.iter().filter(|delete| delete.reach != Reach::All);
         let sparing = Vec::from_iter(sparing.map(|delete| Asked::about(&delete.entry)));
@@ -102,7 +103,7 @@ impl Postgres {
 
     /// The first step of a repeat, which may spare these rows. It commits by itself, since a load
     /// that takes a lease later has begun after the invalidation.
-    pub(super) async fn end_leases(&self, client: &ClientWrapper, rows: &[Asked<'_>]) -> Reply<()> {
+    pub(super) async fn end_leases(&self, client: &SqlConnection, rows: &[Asked<'_>]) -> Reply<()> {
         if !rows.is_empty() {
             let arrays = asked(&one_for_each_key(rows));
             self.query(client, sql::END_LEASES, &arrays.parameters()).await?;
@@ -112,29 +113,26 @@ impl Postgres {
 
     pub(super) async fn announce(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         announcements: &[&Announce],
         deadline: SystemTime,
     ) -> Reply<()> {
-        let notices = Vec::from_iter(announcements.iter().map(|it| it.notice.clone()));
-        self.add_to_log(client, &self.settings.prefix, notices, deadline).await?;
+        let notices = announcements.iter().map(|it| &it.notice[..]).collect();
+        self.query(client, sql::ANNOUNCE, &self.announcing(notices, deadline).parameters()).await?;
         self.has_logged.notify_one();
         Ok(())
     }
 
-    /// The log is a prefix's notices, or its invalidated tags.
-    pub(super) async fn add_to_log(
-        &self,
-        client: &ClientWrapper,
-        log: &str,
-        entries: Vec<Vec<u8>>,
+    /// The parameters of `sql::ANNOUNCE`.
+    pub(super) fn announcing<'a>(
+        &'a self,
+        notices: Vec<&'a [u8]>,
         deadline: SystemTime,
-    ) -> Reply<()> {
-        let arrays = asked(&[])
+    ) -> Arrays<'a> {
+        asked(&[])
             .and(Type::TIMESTAMPTZ, deadline)
-            .and(Type::BYTEA_ARRAY, entries)
-            .and(Type::TEXT, log);
-        self.query(client, sql::ANNOUNCE, &arrays.parameters()).await.map(drop)
+            .and(Type::BYTEA_ARRAY, notices)
+            .and(Type::TEXT, &self.settings.prefix)
     }
 
     /// The parameters of a statement that ends in `sql::LOG`.
@@ -153,7 +151,7 @@ impl Postgres {
 
     async fn change(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         statement: &'static str,
         arrays: Arrays<'_>,
         rows: &[Asked<'_>],

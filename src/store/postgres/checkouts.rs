@@ -1,9 +1,9 @@
 //! Checks reports out, and settles them.
 
-use deadpool_postgres::ClientWrapper;
 use tokio_postgres::types::Type;
 
 use super::arrays::{Asked, Parameter, asked_in_order, lock_order};
+use super::dialer::SqlConnection;
 use super::sql::indexes;
 use super::state::Postgres;
 use crate::store::contract::{CHECKOUT, Checkout, Reply, Report, ReportPage, Settle, millis};
@@ -11,15 +11,17 @@ use crate::store::contract::{CHECKOUT, Checkout, Reply, Report, ReportPage, Sett
 impl Postgres {
     pub(super) async fn check_out(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         Checkout { space, most }: &Checkout,
     ) -> Reply<ReportPage> {
         self.index_tables.ready().await?;
+        let (floor, began) = (self.floors.get(&space.path), self.server_time());
         let parameters: &[Parameter] = &[
             (&&*space.path, Type::TEXT),
             (&(*most as i64), Type::INT8),
             (&millis(CHECKOUT), Type::INT8),
             (&millis(space.keep_for.unwrap_or_default()), Type::INT8),
+            (&floor, Type::TIMESTAMPTZ),
         ];
         let rows = self.query(client, indexes::CHECK_OUT, parameters).await?;
         let mut reports = Vec::new();
@@ -30,10 +32,14 @@ impl Postgres {
                 reports.push(Report { key: key.into(), stamp: row.try_get(1)?, bytes });
             }
         }
-        Ok(ReportPage { reports, has_more: rows.len() == *most })
+        let has_more = rows.len() == *most;
+        if !has_more {
+            self.floors.raise(&space.path, floor, began);
+        }
+        Ok(ReportPage { reports, has_more })
     }
 
-    pub(super) async fn settle(&self, client: &ClientWrapper, settles: &[&Settle]) -> Reply<()> {
+    pub(super) async fn settle(&self, client: &SqlConnection, settles: &[&Settle]) -> Reply<()> {
         let rows = settles.iter().map(|Settle { entry, stamp, hold }| Asked {
             token: *stamp,
             span: *hold,

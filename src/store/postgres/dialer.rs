@@ -1,19 +1,43 @@
 //! Opens connections, each with the login of the moment.
 
+use std::ops::Deref;
+use std::time::SystemTime;
+
 use deadpool::managed::{Manager, Metrics, RecycleError, RecycleResult};
 use deadpool_postgres::ClientWrapper;
-use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Config, Connection, Socket};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::store::contract::{CredentialSource, Fault, Reply};
-
-type TlsStream = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
+use super::sql;
+use super::tls::{Tls, TlsStream};
+use crate::store::contract::{ClockReading, CredentialSource, Fault, Reply};
 
 pub(crate) struct Dialer {
     pub(super) config: Config,
-    pub(super) tls: MakeRustlsConnect,
+    pub(super) tls: Tls,
     pub(super) credentials: Option<CredentialSource>,
+}
+
+/// What a server said when a connection opened.
+#[derive(Clone, Copy)]
+pub(super) struct Greeting {
+    pub(super) is_read_only: bool,
+    pub(super) clock: ClockReading,
+    /// The server's session was started by this connection, and not by a pooler.
+    pub(super) is_direct: bool,
+}
+
+pub(crate) struct SqlConnection {
+    client: ClientWrapper,
+    pub(super) greeting: Greeting,
+}
+
+impl Deref for SqlConnection {
+    type Target = ClientWrapper;
+
+    fn deref(&self) -> &ClientWrapper {
+        &self.client
+    }
 }
 
 impl Dialer {
@@ -28,19 +52,30 @@ impl Dialer {
         }
         Ok(config.connect(self.tls.clone()).await?)
     }
+
+    pub(super) async fn greet(&self, client: &Client) -> Reply<Greeting> {
+        let name = self.config.get_application_name();
+        let row = client.query_typed_one(sql::GREET, &[(&name, Type::TEXT)]).await?;
+        Ok(Greeting {
+            is_read_only: row.try_get(0)?,
+            clock: ClockReading::just_received(row.try_get::<_, SystemTime>(1)?),
+            is_direct: row.try_get(2)?,
+        })
+    }
 }
 
 impl Manager for Dialer {
-    type Type = ClientWrapper;
+    type Type = SqlConnection;
     type Error = Fault;
 
-    async fn create(&self) -> Reply<ClientWrapper> {
+    async fn create(&self) -> Reply<SqlConnection> {
         let (client, connection) = self.dial().await?;
         // The client's next statement reports a connection that has failed.
-        Ok(ClientWrapper::new(client, tokio::spawn(async { _ = connection.await })))
+        let client = ClientWrapper::new(client, tokio::spawn(async { _ = connection.await }));
+        Ok(SqlConnection { greeting: self.greet(&client).await?, client })
     }
 
-    async fn recycle(&self, client: &mut ClientWrapper, _: &Metrics) -> RecycleResult<Fault> {
+    async fn recycle(&self, client: &mut SqlConnection, _: &Metrics) -> RecycleResult<Fault> {
         if client.is_closed() { Err(RecycleError::message("it has closed")) } else { Ok(()) }
     }
 }

@@ -3,6 +3,7 @@
 use deadpool::managed::PoolError;
 use tokio_postgres::error::SqlState;
 
+use crate::Error;
 use crate::store::contract::{Fault, Trouble};
 
 pub(super) fn is_conflict(cause: &tokio_postgres::Error) -> bool {
@@ -48,6 +49,10 @@ fn judge(code: Option<&str>, cause: String) -> Fault {
 
 impl From<tokio_postgres::Error> for Fault {
     fn from(cause: tokio_postgres::Error) -> Self {
+        // TLS with no provider.
+        if let Some(error) = std::error::Error::source(&cause).and_then(|it| it.downcast_ref()) {
+            return Self { error: Error::clone(error), trouble: Trouble::Denied };
+        }
         judge(cause.code().map(SqlState::code), describe(&cause))
     }
 }

@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use deadpool::managed::Manager;
-use deadpool_postgres::ClientWrapper;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_postgres::AsyncMessage;
 use tokio_postgres::types::Type;
+use tokio_postgres::{AsyncMessage, Client};
 
 use super::arrays::{Parameter, scalar};
+use super::dialer::SqlConnection;
 use super::sql;
 use super::state::{Postgres, UPKEEP_LIMIT};
 use crate::store::contract::{
@@ -51,7 +51,7 @@ impl Postgres {
 
     async fn read_log(
         &self,
-        log: &ClientWrapper,
+        log: &SqlConnection,
         session: &mut Session<'_>,
         hears: &AtomicBool,
     ) -> Reply<Infallible> {
@@ -69,6 +69,7 @@ impl Postgres {
                 (session.prove)(asked)?;
                 proved = Some(asked);
             }
+            self.liveness.caught_up_to(asked);
             let pause = if hears.load(SeqCst) { HEARTBEAT } else { POLL_PAUSE };
             _ = timeout(pause, self.liveness.probe.notified()).await;
         }
@@ -77,7 +78,7 @@ impl Postgres {
     /// Says whether it has reached the end of the log.
     async fn deliver_notices(
         &self,
-        log: &ClientWrapper,
+        log: &SqlConnection,
         deliver: &(dyn Fn(&[u8]) + Sync),
         seen: &mut i64,
     ) -> Reply<bool> {
@@ -117,9 +118,9 @@ impl Postgres {
 
     /// Hears other nodes' notifications and sends this node's, which so delay no write.
     ///
-    /// Behind a pooler in transaction mode, `LISTEN` succeeds and hears nothing. So it first
-    /// listens for an echo on a channel of its own, sent over another connection.
-    async fn listen(&self, log: &ClientWrapper, hears: &AtomicBool) -> Reply<Infallible> {
+    /// Behind a pooler, `LISTEN` would stay on a session that is not ours, and hear nothing. So it
+    /// only sends there.
+    async fn listen(&self, log: &SqlConnection, hears: &AtomicBool) -> Reply<Infallible> {
         let (client, mut connection) = within(UPKEEP_LIMIT, self.pool.manager().dial()).await?;
         let echo = format!("{CHANNEL}_{:x}", new_token());
         let echoed = Notify::new();
@@ -134,10 +135,7 @@ impl Postgres {
             }
             Err(Fault::new(Trouble::Unreachable, "cannot reach the SQL store", "it hung up"))
         };
-        let prove = async {
-            client.batch_execute(&format!("LISTEN {echo}")).await?;
-            log.query_typed(sql::NOTIFY, &[(&echo, Type::TEXT), (&"", Type::TEXT)]).await?;
-            echoed.notified().await;
+        let hear = async {
             let listen = format!("LISTEN {CHANNEL}");
             client.batch_execute(&listen).await?;
             self.has_sessions.store(true, SeqCst);
@@ -156,10 +154,36 @@ impl Postgres {
                 sleep(NOTIFY_PAUSE).await;
             }
         };
+        let work = async {
+            // Nothing else is sent meanwhile. A pooler would lend it a session for that, which
+            // could be the one with the echo.
+            if !within(UPKEEP_LIMIT, self.hears_echo(&client, log, &echo, &echoed)).await? {
+                return tell.await;
+            }
+            tokio::select! {
+                ended = hear => ended,
+                ended = tell => ended,
+            }
+        };
         tokio::select! {
             ended = receive => ended,
-            ended = prove => ended,
-            ended = tell => ended,
+            ended = work => ended,
         }
+    }
+
+    /// Whether the client is direct, and hears what is sent over another connection.
+    async fn hears_echo(
+        &self,
+        client: &Client,
+        log: &SqlConnection,
+        echo: &str,
+        echoed: &Notify,
+    ) -> Reply<bool> {
+        if !self.pool.manager().greet(client).await?.is_direct {
+            return Ok(false);
+        }
+        client.batch_execute(&format!("LISTEN {echo}")).await?;
+        log.query_typed(sql::NOTIFY, &[(&echo, Type::TEXT), (&"", Type::TEXT)]).await?;
+        Ok(timeout(PROOF_LIFE, echoed.notified()).await.is_ok())
     }
 }

@@ -1,10 +1,10 @@
 //! Writes to tables with tags or reports, each in one transaction with its rows there.
 
-use deadpool_postgres::ClientWrapper;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::arrays::{Arrays, Asked, one_for_each_key, places};
+use super::dialer::SqlConnection;
 use super::sql::{self, indexes};
 use super::state::Postgres;
 use super::statements::Statement;
@@ -31,8 +31,8 @@ pub(super) fn entries<'r>(rows: &'r [Asked<'_>]) -> Arrays<'r> {
         .column(Type::INT8_ARRAY, &rows, |row| row.space.keep_for.map(millis))
 }
 
-fn digests<'a>(row: &Asked<'a>) -> &'a [Digest] {
-    Envelope::of(row.bytes.unwrap_or_default()).digests
+fn digests<'r>(row: &'r Asked<'_>) -> &'r [Digest] {
+    Envelope::of(row.bytes.as_deref().unwrap_or_default()).digests
 }
 
 /// The columns of `indexes::NAMED`, from each row with its lease's position and one of its names.
@@ -65,12 +65,13 @@ impl Postgres {
     /// Runs a statement that writes these rows' entries, and gives what it returns.
     pub(super) async fn write(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         write: Statement<'_>,
         rows: &[Asked<'_>],
         effect: Effect<'_>,
     ) -> Reply<Vec<Row>> {
-        let has_tags = rows.iter().any(|row| row.space.is_tagged);
+        // An atomic change keeps the tags that another version has given its value.
+        let has_tags = rows.iter().any(|row| row.space.is_tagged || !digests(row).is_empty());
         let has_reports = rows.iter().any(|row| row.space.keep_for.is_some());
         if !has_tags && !has_reports {
             let (statement, arrays) = write;
@@ -84,7 +85,9 @@ impl Postgres {
 
         let mut statements = vec![(indexes::LOCK, &entries)];
         if has_tags && let Effect::Fills(fills) = effect {
-            names = names_outdating(rows, fills).and(Type::TEXT, &self.tag_log);
+            names = names_outdating(rows, fills)
+                .and(Type::TEXT, &self.tag_log)
+                .and(Type::TEXT, &self.tags_under_way);
             statements.extend([(sql::LOCK_LOG, &log), (indexes::REFUSE, &names)]);
         }
         if has_reports {

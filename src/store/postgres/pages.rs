@@ -2,18 +2,20 @@
 
 use std::time::SystemTime;
 
-use deadpool_postgres::ClientWrapper;
 use tokio::time::Instant;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::arrays::{Arrays, Asked, HASHED_KEY, Parameter, asked};
+use super::arrays::{Arrays, Asked, Parameter, asked};
+use super::dialer::SqlConnection;
 use super::indexed::entries;
+use super::long_keys::{full_key, is_hashed};
 use super::sql::{self, indexes};
 use super::state::Postgres;
-use crate::store::contract::{
-    Clear, Cursor, KeyPage, List, PAGE, Purge, Reach, Reply, Space, logged_name,
-};
+use crate::store::contract::{Clear, Cursor, KeyPage, List, PAGE, Purge, Reach, Reply, Space};
+
+/// The most keys over 1,024 bytes in a page of a list, which so stays under 5 MiB.
+const LONG_KEYS_PER_PAGE: usize = 64;
 
 /// A cursor is a table's path, a slash and a key. A zero byte makes the least key after this one,
 /// so busy writers cannot hold up the pages.
@@ -39,7 +41,7 @@ impl Postgres {
     /// Gives rows that each have a path and a key, and the next cursor.
     async fn page(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         space: &Space,
         cursor: &[u8],
     ) -> Reply<(Vec<Row>, Option<Cursor>)> {
@@ -52,29 +54,45 @@ impl Postgres {
         Ok((found, next))
     }
 
-    pub(super) async fn list(&self, client: &ClientWrapper, list: &List) -> Reply<KeyPage> {
-        let (found, next) = self.page(client, &list.space, &list.cursor).await?;
+    pub(super) async fn list(&self, client: &SqlConnection, list: &List) -> Reply<KeyPage> {
+        let path = &*list.space.path;
+        let (found, mut next) = self.page(client, &list.space, &list.cursor).await?;
         let mut keys = Vec::new();
+        let mut hashed = Vec::new();
         for row in &found {
             let (_, key) = place_in(row)?;
-            if !key.starts_with(&[HASHED_KEY]) {
-                keys.push(key.into());
+            if is_hashed(key) {
+                hashed.push(key)
+            } else {
+                keys.push(key.into())
+            }
+            if hashed.len() == LONG_KEYS_PER_PAGE {
+                next = Some(cursor_after(path, key));
+                break;
             }
         }
-        if keys.len() < found.len() {
-            let count = found.len() - keys.len();
-            tracing::warn!(
-                table = &*list.space.table,
-                count,
-                "`keys` skips the keys over 1,024 bytes"
-            );
+        if hashed.is_empty() {
+            return Ok(KeyPage { keys, next });
+        }
+
+        let parameters: &[Parameter] = &[(&path, Type::TEXT), (&hashed, Type::BYTEA_ARRAY)];
+        let mut count = 0;
+        for row in self.query(client, sql::LONG_KEYS, parameters).await? {
+            match full_key(row.try_get(0)?, row.try_get(1)?) {
+                Some(key) => keys.push(key.into()),
+                None => count += 1,
+            }
+        }
+        if count > 0 {
+            let table = &*list.space.table;
+            tracing::warn!(table, count, "`keys` skips long keys that an earlier release wrote");
         }
         Ok(KeyPage { keys, next })
     }
 
     pub(super) async fn clear(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         Clear { space, reach, cursor }: &Clear,
         deadline: SystemTime,
     ) -> Reply<Option<Cursor>> {
@@ -114,18 +132,13 @@ impl Postgres {
 
     pub(super) async fn purge(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         purges: &[&Purge],
         deadline: SystemTime,
     ) -> Reply<Vec<Option<Cursor>>> {
         self.index_tables.ready().await?;
         // The log commits before the entries are sought, so a fill either sees it or is found.
-        let firsts = purges.iter().filter(|purge| purge.cursor.is_empty());
-        let names =
-            Vec::from_iter(firsts.map(|purge| logged_name(&purge.digest, &purge.space.table)));
-        if !names.is_empty() {
-            self.add_to_log(client, &self.tag_log, names, deadline).await?;
-        }
+        self.put_under_way(client, purges, deadline).await?;
 
         let starts = Vec::from_iter(purges.iter().map(|purge| start(&purge.space, &purge.cursor)));
         let most = PAGE.div_ceil(purges.len());
@@ -148,7 +161,7 @@ impl Postgres {
             let nth = row.try_get::<_, i64>(2)? as usize - 1;
             let Purge { space, digest, reach, .. } = purges[nth];
             let span = reach.least_age(now);
-            rows.push(Asked { span, bytes: Some(digest), ..Asked::at(space, path, key) });
+            rows.push(Asked { span, bytes: Some(digest.into()), ..Asked::at(space, path, key) });
             counts[nth] += 1;
             if counts[nth] == most {
                 cursors[nth] = Some(cursor_after(path, key));
@@ -161,7 +174,7 @@ impl Postgres {
     /// Deletes entries together with their tags and reports: see `indexes::ERASE`.
     async fn erase(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         rows: &[Asked<'_>],
         deadline: SystemTime,
     ) -> Reply<()> {

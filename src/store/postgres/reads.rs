@@ -2,12 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use deadpool_postgres::ClientWrapper;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::arrays::{Arrays, Asked, Parameter, asked, done, one_for_each_key, row_key, scalar};
+use super::arrays::{Arrays, Asked, Parameter, asked, done, one_for_each_key, scalar};
+use super::dialer::SqlConnection;
 use super::indexed::entries;
+use super::long_keys::row_key;
 use super::sql;
 use super::state::Postgres;
 use crate::store::contract::{
@@ -54,7 +55,7 @@ impl Postgres {
     /// After the first, a statement that fails here fails only the reads that needed it.
     pub(super) async fn read(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         reads: &[&Read],
     ) -> Reply<Vec<Reply<Lookup>>> {
         let at = |places: &[usize]| Vec::from_iter(places.iter().map(|nth| reads[*nth]));
@@ -102,7 +103,7 @@ impl Postgres {
     /// Runs a statement over `sql::ASKED` and `more`, and says which reads got their lease.
     async fn take_leases(
         &self,
-        client: &ClientWrapper,
+        client: &SqlConnection,
         statement: &str,
         reads: &[&Read],
         more: impl FnOnce(Arrays<'_>) -> Arrays<'_>,
@@ -116,7 +117,7 @@ impl Postgres {
     }
 
     /// Restarts their entries' idle time.
-    async fn touch(&self, client: &ClientWrapper, reads: &[&Read]) -> Reply<()> {
+    async fn touch(&self, client: &SqlConnection, reads: &[&Read]) -> Reply<()> {
         if reads.is_empty() {
             return Ok(());
         }
@@ -130,7 +131,7 @@ impl Postgres {
         Ok(())
     }
 
-    async fn lease(&self, client: &ClientWrapper, reads: &[&Read]) -> Reply<Vec<Lookup>> {
+    async fn lease(&self, client: &SqlConnection, reads: &[&Read]) -> Reply<Vec<Lookup>> {
         let mut position: i64 = 0;
         if reads.iter().any(|read| read.entry.space.is_tagged) {
             position =
@@ -144,7 +145,7 @@ impl Postgres {
         Ok(granted.await?.into_iter().map(lookup).collect())
     }
 
-    async fn rows(&self, client: &ClientWrapper, reads: &[&Read]) -> Reply<Vec<Row>> {
+    async fn rows(&self, client: &SqlConnection, reads: &[&Read]) -> Reply<Vec<Row>> {
         let columns = reads.iter().map(|read| {
             (&*read.entry.space.path, row_key(&read.entry.key), read.room(reads.len()) as i64)
         });

@@ -69,8 +69,7 @@ const EXPIRIES: &str = "CREATE TABLE IF NOT EXISTS ebbcache_expiries (
     expired_at TIMESTAMPTZ NOT NULL,
     PRIMARY KEY (space, key, stamp)
 )";
-/// The conditions keep the planner from using those indexes to find a key. CockroachDB does without
-/// the last.
+/// The conditions keep the planner from using those indexes to find a key.
 const MORE_INDEXES: [&str; 4] = [
     "CREATE INDEX IF NOT EXISTS ebbcache_tags_tag ON ebbcache_tags (tag, space, key) \
      WHERE tag IS NOT NULL",
@@ -79,24 +78,57 @@ const MORE_INDEXES: [&str; 4] = [
      WHERE due_at < expired_at",
     "CREATE INDEX IF NOT EXISTS ebbcache_expiries_expiry ON ebbcache_expiries (expired_at)",
 ];
+/// CockroachDB commits before each statement of this kind. So its indexes are inside their tables'
+/// own, where an interruption cannot leave them out.
+const TAGS_INDEXES: &str = "INDEX (tag, space, key) WHERE tag IS NOT NULL, INDEX (expired_at)";
+const EXPIRIES_INDEXES: &str = "INDEX (space, due_at) WHERE due_at < expired_at";
+
+/// Default privileges may grant new tables to other roles, as Supabase's do to its public one. This
+/// takes those rights back, from the tables that its own transaction has made.
+const CLOSE_NEW_TABLES: &str = r"DO $$ DECLARE given record; BEGIN
+    FOR given IN SELECT DISTINCT t.oid::regclass AS name, grantee FROM pg_class t, aclexplode(relacl)
+        WHERE relname LIKE 'ebbcache\_%' AND age(t.xmin) = 0 AND grantee <> relowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s', given.name,
+            CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END);
+    END LOOP;
+END $$";
 
 const MISSING_RIGHTS: &str = "
     SELECT needed || ' on ' || name FROM unnest($2) AS tables (name),
          unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS rights (needed)
     WHERE NOT has_table_privilege($1 || name, needed)";
 
-fn statements_for_indexes(is_cockroach: bool) -> Vec<String> {
-    let (with, count) = if is_cockroach { (ROW_LEVEL_TTL, 3) } else { ("", 4) };
-    let indexes = MORE_INDEXES.into_iter().take(count).map(String::from);
-    [TAGS.into(), format!("{EXPIRIES}{with}")].into_iter().chain(indexes).collect()
+/// Some tables, and what makes them.
+struct Tables {
+    names: &'static [&'static str],
+    statements: Vec<String>,
 }
 
-/// The version comes last, so a schema that has one is whole.
-fn statements(is_cockroach: bool) -> Vec<String> {
+fn index_tables(is_cockroach: bool) -> Tables {
+    let with =
+        |table: &str, indexes| format!("{},\n    {indexes}\n)", table.trim_end_matches("\n)"));
+    let statements = if is_cockroach {
+        vec![with(TAGS, TAGS_INDEXES), with(EXPIRIES, EXPIRIES_INDEXES) + ROW_LEVEL_TTL]
+    } else {
+        [TAGS, EXPIRIES].into_iter().chain(MORE_INDEXES).map(String::from).collect()
+    };
+    Tables { names: &["ebbcache_tags", "ebbcache_expiries"], statements }
+}
+
+/// `MARK` follows them, so a schema that has a version is whole.
+fn main_tables(is_cockroach: bool) -> Tables {
     let (with, indexes) = if is_cockroach { (ROW_LEVEL_TTL, &[][..]) } else { ("", &INDEXES[..]) };
-    let rest =
-        indexes.iter().chain(&[FEEDS, VERSIONS, MARK]).map(|statement| statement.to_string());
-    [ENTRIES, NOTICES].map(|table| format!("{table}{with}")).into_iter().chain(rest).collect()
+    let rest = indexes.iter().chain(&[FEEDS, VERSIONS]).map(|statement| statement.to_string());
+    let first = [ENTRIES, NOTICES].map(|table| format!("{table}{with}"));
+    Tables {
+        names: &["ebbcache_entries", "ebbcache_notices", "ebbcache_feeds", "ebbcache_schema"],
+        statements: first.into_iter().chain(rest).collect(),
+    }
+}
+
+fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 /// Where the tables are. Statements name it, since a pooler would lose a session's search path.
@@ -111,7 +143,7 @@ impl Schema {
             let cause = format!("a schema's name must be 1 to {MAX_NAME_BYTES} bytes, with no NUL");
             return Err(Error::config(cause));
         }
-        Ok(Self { quoted: name.map(|name| format!("\"{}\"", name.replace('"', "\"\""))) })
+        Ok(Self { quoted: name.map(quote) })
     }
 
     pub(super) fn qualify<'a>(&self, statement: &'a str) -> Cow<'a, str> {
@@ -139,7 +171,7 @@ impl Schema {
         Ok(is_cockroach)
     }
 
-    /// The tables for tags and reports. They are made in one transaction, and so are whole.
+    /// The tables for tags and reports.
     pub(super) async fn ensure_indexes(&self, client: &Client, is_cockroach: bool) -> Reply<()> {
         let find_or_create = || async {
             let find = self.qualify("SELECT 1 FROM ebbcache_tags, ebbcache_expiries LIMIT 0");
@@ -147,9 +179,7 @@ impl Schema {
                 Err(cause) if cause.code() == Some(&SqlState::UNDEFINED_TABLE) => {}
                 found => return found,
             }
-            let statements = statements_for_indexes(is_cockroach);
-            let statements = Vec::from_iter(statements.iter().map(|it| self.qualify(it)));
-            client.batch_execute(&statements.join(";")).await
+            self.create(client, index_tables(is_cockroach), is_cockroach).await
         };
         racing(find_or_create).await?;
         self.check_rights(client, &["ebbcache_tags", "ebbcache_expiries"]).await
@@ -177,20 +207,48 @@ impl Schema {
             Err(cause) if cause.code().is_some_and(|code| absences.contains(code)) => None,
             result => result?.try_get(0)?,
         };
-        for statement in statements(is_cockroach).iter().filter(|_| found.is_none()) {
-            let statement = self.qualify(statement);
-            match (client.batch_execute(&statement).await, &self.quoted) {
-                // Only now, since even `IF NOT EXISTS` needs the right to create schemas.
-                (Err(cause), Some(schema))
-                    if cause.code() == Some(&SqlState::INVALID_SCHEMA_NAME) =>
-                {
-                    client.batch_execute(&format!("CREATE SCHEMA IF NOT EXISTS {schema}")).await?;
-                    client.batch_execute(&statement).await?;
-                }
-                (result, _) => result?,
-            }
+        if let Some(version) = found {
+            return Ok(version);
         }
-        Ok(found.unwrap_or(VERSION))
+        let create = || self.create(client, main_tables(is_cockroach), is_cockroach);
+        match (create().await, &self.quoted) {
+            // Only now, since even `IF NOT EXISTS` needs the right to create schemas.
+            (Err(cause), Some(schema)) if cause.code() == Some(&SqlState::INVALID_SCHEMA_NAME) => {
+                client.batch_execute(&format!("CREATE SCHEMA IF NOT EXISTS {schema}")).await?;
+                create().await?;
+            }
+            (result, _) => result?,
+        }
+        client.batch_execute(&self.qualify(MARK)).await?;
+        Ok(VERSION)
+    }
+
+    /// Makes the tables, closed to other roles.
+    async fn create(
+        &self,
+        client: &Client,
+        Tables { names, statements }: Tables,
+        is_cockroach: bool,
+    ) -> Result<(), tokio_postgres::Error> {
+        let statements = Vec::from_iter(statements.iter().map(|it| self.qualify(it)));
+        if !is_cockroach {
+            // One message is one transaction.
+            let all = format!("{}; {CLOSE_NEW_TABLES}", statements.join(";"));
+            return client.batch_execute(&all).await;
+        }
+        for statement in statements {
+            client.batch_execute(&statement).await?;
+        }
+        let tables = self.qualify(&format!(" {}", names.join(", "))).into_owned();
+        let others = format!(
+            "SELECT DISTINCT grantee FROM [SHOW GRANTS ON TABLE {tables}]
+             WHERE grantee NOT IN ('admin', 'root', current_user)"
+        );
+        for row in client.query_typed(&others, &[]).await? {
+            let role = quote(row.try_get(0)?);
+            client.batch_execute(&format!("REVOKE ALL ON TABLE {tables} FROM {role}")).await?;
+        }
+        Ok(())
     }
 }
 
@@ -231,8 +289,20 @@ fn is_race(cause: &tokio_postgres::Error) -> bool {
 #[test]
 fn the_manual_has_the_sql_that_the_code_runs() {
     let manual = include_str!("../../../docs/postgres.md");
-    assert!(manual.contains(&statements(false).join(";\n")));
-    assert!(include_str!("../../../docs/cockroachdb.md").contains(ROW_LEVEL_TTL.trim()));
-    assert!(manual.contains(&statements_for_indexes(false).join(";\n")));
-    assert!(statements(true).iter().all(|statement| !statement.contains("INDEX")));
+    assert!(manual.contains(&format!("{};\n{MARK}", main_tables(false).statements.join(";\n"))));
+    assert!(manual.contains(&index_tables(false).statements.join(";\n")));
+    let manual = include_str!("../../../docs/cockroachdb.md");
+    assert!(
+        [ROW_LEVEL_TTL.trim(), TAGS_INDEXES, EXPIRIES_INDEXES].iter().all(|it| manual.contains(it))
+    );
+}
+
+#[test]
+fn each_statement_for_cockroach_makes_a_whole_table() {
+    let all = [main_tables(true).statements, index_tables(true).statements].concat();
+    assert!(all.iter().all(|statement| statement.starts_with("CREATE TABLE")));
+    assert_eq!(all.concat().matches("INDEX (").count(), 3);
+    assert!(all[4].ends_with(
+        "tag),\n    INDEX (tag, space, key) WHERE tag IS NOT NULL, INDEX (expired_at)\n)"
+    ));
 }

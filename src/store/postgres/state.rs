@@ -1,19 +1,19 @@
 //! A node's pool of connections to PostgreSQL, and what it knows of the server.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use deadpool::managed::{Object, Pool, QueueMode};
-use deadpool_postgres::ClientWrapper;
 use parking_lot::Mutex;
 use scopeguard::{ScopeGuard, guard};
 use tokio::sync::Notify;
 use tokio_postgres::Row;
 
-use super::dialer::Dialer;
+use super::dialer::{Dialer, Greeting};
+use super::floor::Floors;
 use super::index_tables::IndexTables;
 use super::schema::Schema;
-use super::{sql, tls, url};
+use super::{tls, url};
 use crate::store::contract::{ClockReading, Liveness, Reply, StoreSettings};
 use crate::{Error, ErrorKind};
 
@@ -38,9 +38,14 @@ pub(crate) struct Postgres {
     pub(super) index_tables: IndexTables,
     /// The log of invalidated tags is kept like the notices of this prefix, which no store has.
     pub(super) tag_log: String,
+    /// The tags that are under way are kept like the entries of this table, which no store has.
+    pub(super) tags_under_way: String,
     pub(super) is_cockroach: AtomicBool,
-    /// `LISTEN` has worked, so no pooler swaps sessions and prepared statements are safe.
+    /// `LISTEN` has worked. With a direct connection, that shows that its session is ours alone.
     pub(super) has_sessions: AtomicBool,
+    /// A round trip has failed or was given up, so another node's session may hold its locks.
+    pub(super) may_be_blocked: Notify,
+    pub(super) floors: Floors,
 }
 
 impl Postgres {
@@ -65,8 +70,11 @@ impl Postgres {
             schema: Schema::new(settings.schema.as_deref().or(extras.schema.as_deref()))?,
             index_tables: IndexTables::default(),
             tag_log: format!("{}/tags", settings.prefix),
+            tags_under_way: format!("{}{{tags}}", settings.prefix),
             is_cockroach: AtomicBool::new(false),
             has_sessions: AtomicBool::new(false),
+            may_be_blocked: Notify::new(),
+            floors: Floors::new(settings.timeout),
         })
     }
 
@@ -76,7 +84,7 @@ impl Postgres {
             let client = busy(self.pool.get().await?);
             let metrics = *Pooled::metrics(&client);
             let is_current = match metrics.recycle_count {
-                0 => self.admits(&client, asked).await?,
+                0 => self.admits(client.greeting, asked),
                 _ => metrics.created >= *self.recycled.lock(),
             };
             if is_current {
@@ -91,6 +99,11 @@ impl Postgres {
         self.pool.retain(|_, _| false);
     }
 
+    /// The least that the server's clock shows now.
+    pub(super) fn server_time(&self) -> Option<SystemTime> {
+        self.clock.lock().map(|reading| reading.at(tokio::time::Instant::now()))
+    }
+
     /// The row has just come, and has the server's time in this column.
     pub(super) fn note_time(&self, row: &Row, column: usize) -> Reply<ClockReading> {
         let reading = ClockReading::just_received(row.try_get(column)?);
@@ -100,10 +113,9 @@ impl Postgres {
 
     /// Whether a new connection may join the pool. One that is read-only beside one that is not
     /// would miss this node's own writes, so the pool starts afresh when they differ.
-    async fn admits(&self, client: &ClientWrapper, asked: Instant) -> Reply<bool> {
-        let server = client.query_typed_one(sql::GREET, &[]).await?;
-        let is_read_only = server.try_get(0)?;
-        self.note_time(&server, 1)?;
+    fn admits(&self, greeting: Greeting, asked: Instant) -> bool {
+        let Greeting { is_read_only, clock, .. } = greeting;
+        *self.clock.lock() = Some(clock);
         let mut recycled = self.recycled.lock();
         if asked >= *recycled && self.is_read_only.swap(is_read_only, SeqCst) != is_read_only {
             *recycled = Instant::now();
@@ -112,7 +124,7 @@ impl Postgres {
         if is_current && is_read_only {
             self.liveness.strayed();
         }
-        Ok(is_current)
+        is_current
     }
 }
 

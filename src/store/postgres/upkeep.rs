@@ -6,6 +6,7 @@ use std::time::Duration;
 use deadpool::managed::Manager;
 use scopeguard::ScopeGuard;
 use tokio::time::sleep;
+use tokio_postgres::types::Type;
 
 use super::arrays::{Parameter, scalar};
 use super::sql::{self, indexes::SWEEP_TAGS};
@@ -13,6 +14,8 @@ use super::state::{Postgres, UPKEEP_LIMIT, busy};
 use crate::store::contract::{Reply, within};
 
 const SWEEP_PAUSE: Duration = Duration::from_secs(5);
+/// Its name among the floors. No table has this path.
+const TAGS_SWEEP: &str = "tags";
 /// A failure to create the tables answers calls for this long.
 const FAILURE_LIFE: Duration = Duration::from_secs(1);
 
@@ -40,22 +43,25 @@ impl Postgres {
             self.liveness.up().await;
             let has_indexes = self.index_tables.are_ready();
             let swept = sql::SWEPT.into_iter().chain(has_indexes.then_some(sql::SWEPT_REPORTS));
-            let swept = swept.filter(|_| !self.is_cockroach.load(SeqCst));
-            let mut sweeps = Vec::from_iter(swept.map(|table| vec![sql::sweep(table)]));
-            sweeps.extend(has_indexes.then(|| SWEEP_TAGS.map(String::from).into()));
-            _ = self.sweep(&sweeps).await;
+            let swept = Vec::from_iter(swept.filter(|_| !self.is_cockroach.load(SeqCst)));
+            for table in swept {
+                _ = self.sweep(&[&sql::sweep(table)], &[]).await;
+            }
+            let (floor, began) = (self.floors.get(TAGS_SWEEP), self.server_time());
+            if has_indexes && self.sweep(&SWEEP_TAGS, &[(&floor, Type::TIMESTAMPTZ)]).await.is_ok()
+            {
+                self.floors.raise(TAGS_SWEEP, floor, began);
+            }
             sleep(SWEEP_PAUSE).await;
         }
     }
 
-    /// Each sweep's statements are repeated until none has more to do.
-    async fn sweep(&self, sweeps: &[Vec<String>]) -> Reply<()> {
-        for statements in sweeps {
-            let mut has_more = true;
-            while std::mem::take(&mut has_more) {
-                for statement in statements {
-                    has_more |= self.chore(statement, &[]).await?;
-                }
+    /// The statements are repeated until none has more to do.
+    async fn sweep(&self, statements: &[&str], parameters: &[Parameter<'_>]) -> Reply<()> {
+        let mut has_more = true;
+        while std::mem::take(&mut has_more) {
+            for statement in statements {
+                has_more |= self.chore(statement, parameters).await?;
             }
         }
         Ok(())

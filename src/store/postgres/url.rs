@@ -8,6 +8,8 @@ use crate::Error;
 /// Spare connections lie idle between bursts, and NAT gateways forget those within minutes. The
 /// driver would wait two hours. It comes first, so that the URL's own setting replaces it.
 const KEEPALIVE: &str = "keepalives_idle=60";
+/// A connection needs a name to tell whether it is direct: see `sql::GREET`.
+const APPLICATION_NAME: &str = "application_name=ebbcache";
 
 /// These tune another driver, or tell it what a store finds out by itself.
 const IGNORED: [&str; 12] = [
@@ -30,6 +32,8 @@ const IGNORED: [&str; 12] = [
 pub(super) struct Extras {
     pub(super) schema: Option<String>,
     pub(super) ssl_mode: Option<String>,
+    /// By its parameter `ssl`.
+    pub(super) asks_for_tls: bool,
     pub(super) root_file: Option<String>,
     pub(super) certificate_file: Option<String>,
     pub(super) key_file: Option<String>,
@@ -49,7 +53,7 @@ pub(super) fn parse(url: &str) -> Result<(Config, Extras), Error> {
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
     let mut extras = Extras::default();
     let mut implied_mode = None;
-    let mut others = vec![KEEPALIVE];
+    let mut others = vec![KEEPALIVE, APPLICATION_NAME];
     for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
         let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
         let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
@@ -70,6 +74,8 @@ pub(super) fn parse(url: &str) -> Result<(Config, Extras), Error> {
             _ => others.push(parameter),
         }
     }
+    let is_optional = |mode: &str| ["disable", "allow", "prefer"].contains(&mode);
+    extras.asks_for_tls = implied_mode.as_deref().is_some_and(|mode| !is_optional(mode));
     extras.ssl_mode = extras.ssl_mode.or(implied_mode);
     let config = format!("{head}{location}?{}", others.join("&")).parse();
     Ok((config.map_err(|cause| bad_url(&super::fault::describe(&cause)))?, extras))

@@ -65,6 +65,7 @@ impl Redis {
             }
             Batch::Clear(all) => all.answer(try_join_all(all.map(|it| self.clear(on, it))).await?),
             Batch::Purge(all) => all.answer_or_fail(self.purge(on, &all).await?),
+            Batch::Conclude(all) => all.answer_or_fail(self.conclude(on, &all).await?),
             Batch::Announce(all) => {
                 all.answer(try_join_all(all.map(|it| self.announce(on, it))).await?)
             }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use redis::{Cmd, Value};
 
 use super::connection::{TimedConnection, refusal};
+use super::names::Naming;
 use super::script::{Script, ScriptStep};
 use super::state::Redis;
 use super::verbs::{EntryEdit, Verb};
@@ -15,7 +16,7 @@ static CHANGE: LazyLock<Script> = LazyLock::new(|| {
 });
 
 impl ScriptStep for EntryEdit<'_> {
-    fn add_keys(&self, command: &mut Cmd) {
+    fn add_keys(&self, command: &mut Cmd, _: Naming) {
         command.arg(&self.key);
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use redis::Cmd;
 
 use super::connection::TimedConnection;
-use super::names::{SEGMENTS, entry_key, parse_member, reports_key, segment_key, split};
+use super::names::{Naming, SEGMENTS, entry_key, parse_member, reports_key, segment_key, split};
 use super::script::{Script, ScriptStep, Span};
 use super::sets::SetStep;
 use super::state::Redis;
@@ -29,8 +29,8 @@ struct ReportStep {
 impl ScriptStep for ReportStep {
     const KEYS: usize = 2;
 
-    fn add_keys(&self, command: &mut Cmd) {
-        command.arg((&self.entry, reports_key(&self.entry)));
+    fn add_keys(&self, command: &mut Cmd, naming: Naming) {
+        command.arg((&self.entry, reports_key(&self.entry, naming)));
     }
 
     fn add_arguments(&self, command: &mut Cmd) {

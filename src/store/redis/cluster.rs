@@ -1,83 +1,85 @@
 //! A connection to a cluster, and the addresses that its nodes announce.
 
-use std::collections::{BTreeSet, HashMap};
-use std::net::SocketAddr;
+use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::select_ok;
-use redis::cluster::{ClusterClient, NodeAddress};
+use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
-use redis::io::AsyncDNSResolver;
-use redis::{
-    Cmd, ConnectionAddr, ConnectionInfo, FromRedisValue, RedisConnectionInfo, RedisFuture,
-    RedisResult, Value,
-};
+use redis::cluster_routing::{RoutingInfo, SingleNodeRoutingInfo};
+use redis::{Cmd, ErrorKind, FromRedisValue, RedisConnectionInfo, RedisResult, Value};
 use tokio::time::timeout;
 
-use super::endpoints::{Address, Endpoints, open};
-use super::url::tcp_settings;
+use super::endpoints::Endpoints;
+use super::node_connection::{Address, NodeConnection, Opener};
 use crate::store::contract::Reply;
 
 /// Redirects are retried, and a dead shard only briefly: its keys share round trips with others.
 const RETRIES: u32 = 5;
 const RETRY_WAITS_MS: [u64; 2] = [5, 100];
-/// Nodes that are asked for their certificate. Some may be down.
-const PROBES: usize = 3;
 
 #[derive(Clone)]
 pub(crate) struct Cluster {
-    pub(super) client: ClusterConnection,
-    /// The server in the URL that answered first.
-    entrance: Arc<Address>,
-    /// Certificates name the entrance's host, and not the announced addresses.
-    is_aliased: bool,
+    pub(super) client: ClusterConnection<NodeConnection>,
+    opener: Arc<Opener>,
+    /// The host in the URL that answered first.
+    entrance: Arc<str>,
 }
 
 impl Cluster {
-    pub(super) async fn connect(endpoints: &Endpoints, login: &RedisConnectionInfo) -> Reply<Self> {
+    pub(super) async fn connect(
+        endpoints: Arc<Endpoints>,
+        login: RedisConnectionInfo,
+    ) -> Reply<Self> {
+        let seeds = Vec::from_iter(endpoints.addresses().cloned());
         // A plain connection also names a wrong password or certificate, as the client does not.
-        let enter = async |seed: &ConnectionInfo| {
-            let address = NodeAddress::try_from(seed.addr())?;
-            let reply = slots().query_async(&mut open(seed.clone(), login).await?).await?;
-            RedisResult::Ok((shards(reply, address.host())?, address))
+        let enter = async |seed: Address| {
+            slots().exec_async(&mut endpoints.open(Some(seed.clone()), &login).await?).await?;
+            RedisResult::Ok(seed.0)
         };
-        let ((shards, entrance), _) =
-            select_ok(endpoints.seeds.iter().map(|seed| enter(seed).boxed())).await?;
-        let entrance = (entrance.host().to_string(), entrance.port());
-        let elsewhere = shards.into_iter().flatten().filter(|(host, _)| *host != entrance.0);
-        let elsewhere = Vec::from_iter(BTreeSet::from_iter(elsewhere));
-        let is_aliased = has_unnamed(endpoints, login, &elsewhere).await;
+        let attempts = Vec::from_iter(seeds.iter().map(|seed| enter(seed.clone()).boxed()));
+        let (entrance, _) = select_ok(attempts).await?;
 
-        let seeds = endpoints.seeds.iter().map(|it| it.clone().set_redis_settings(login.clone()));
-        let mut builder = ClusterClient::builder(seeds)
-            .tcp_settings(tcp_settings())
+        let limit = endpoints.timeout.max(Duration::from_secs(1));
+        let opener = Opener::new(Arc::new(move |address| {
+            let (endpoints, login) = (endpoints.clone(), login.clone());
+            Box::pin(async move {
+                let opened = timeout(limit, endpoints.open(Some(address), &login)).await;
+                opened.map_err(io::Error::from)?
+            })
+        }));
+        let builder = ClusterClient::builder(seeds)
+            .username(&opener.name)
             .retries(RETRIES)
             .min_retry_wait(RETRY_WAITS_MS[0])
-            .max_retry_wait(RETRY_WAITS_MS[1])
-            .connection_timeout(endpoints.timeout.max(Duration::from_secs(1)));
-        if let Some(certificates) = endpoints.certificates.clone() {
-            builder = builder.certs(certificates);
-        }
-        if is_aliased {
-            let aliases = Aliases::new(endpoints, elsewhere);
-            builder = builder.node_address_map(aliases.on(&entrance.0)).async_dns_resolver(aliases);
-        }
-        let client = builder.build()?.get_async_connection().await?;
-        Ok(Self { client, entrance: entrance.into(), is_aliased })
+            .max_retry_wait(RETRY_WAITS_MS[1]);
+        let client = builder.build()?.get_async_generic_connection().await?;
+        Ok(Self { client, opener: opener.into(), entrance: entrance.into() })
     }
 
     pub(super) async fn primaries(&self) -> RedisResult<Vec<Address>> {
-        let shards =
-            shards(slots().query_async(&mut self.client.clone()).await?, &self.entrance.0)?;
+        let shards = shards(slots().query_async(&mut self.client.clone()).await?, &self.entrance)?;
         let primaries = shards.into_iter().filter_map(|nodes| nodes.into_iter().next());
         Ok(Vec::from_iter(BTreeSet::from_iter(primaries)))
     }
 
-    /// The one node to subscribe on, if the announced ones would fail the check of their name.
-    pub(super) fn only_named_node(&self) -> Option<Address> {
-        self.is_aliased.then(|| (*self.entrance).clone())
+    pub(super) async fn query_at<T: FromRedisValue>(
+        &self,
+        node: &Address,
+        command: &Cmd,
+    ) -> RedisResult<T> {
+        let (host, port) = node.clone();
+        let route = RoutingInfo::SingleNode(SingleNodeRoutingInfo::ByAddress { host, port });
+        match self.client.clone().route_command(command.clone(), route).await {
+            // The client knows only the nodes that have slots.
+            Err(cause) if cause.kind() == ErrorKind::ClusterConnectionNotFound => {
+                command.query_async(&mut (self.opener.open)(node.clone()).await?).await
+            }
+            reply => Ok(T::from_redis_value(reply?.extract_error()?)?),
+        }
     }
 }
 
@@ -95,54 +97,4 @@ fn shards(ranges: Vec<Vec<Value>>, asked: &str) -> RedisResult<Vec<Vec<Address>>
         Ok((host.unwrap_or_else(|| asked.into()), port))
     };
     ranges.into_iter().map(|range| range.into_iter().skip(2).map(address).collect()).collect()
-}
-
-/// Whether these nodes' certificates leave out the addresses that they announce, as Azure's do.
-async fn has_unnamed(
-    endpoints: &Endpoints,
-    login: &RedisConnectionInfo,
-    nodes: &[Address],
-) -> bool {
-    let is_checked =
-        matches!(endpoints.seeds[0].addr(), ConnectionAddr::TcpTls { insecure: false, .. });
-    if nodes.is_empty() || !is_checked {
-        return false;
-    }
-    let probe = async |node: &Address| match open(endpoints.server(Some(node.clone())), login).await
-    {
-        Err(cause) => cause.to_string().contains("not valid for name").then_some(true).ok_or(()),
-        Ok(_) => Ok(false),
-    };
-    let probes = select_ok(nodes.iter().take(PROBES).map(|node| probe(node).boxed()));
-    matches!(timeout(endpoints.timeout, probes).await, Ok(Ok((true, _))))
-}
-
-/// The client checks a certificate against the host that it dials. So it is told that each node is
-/// on the URL's host, at a made-up port, and this resolves that port to the announced address.
-struct Aliases(HashMap<u16, Address>);
-
-impl Aliases {
-    fn new(endpoints: &Endpoints, nodes: Vec<Address>) -> Self {
-        let seeds = endpoints.seeds.iter().filter_map(|it| NodeAddress::try_from(it.addr()).ok());
-        let taken = Vec::from_iter(seeds.map(|seed| seed.port()));
-        Self((1..=u16::MAX).filter(|port| !taken.contains(port)).zip(nodes).collect())
-    }
-
-    fn on(&self, named: &str) -> HashMap<NodeAddress, NodeAddress> {
-        let alias = |(made_up, (host, port)): (&u16, &Address)| {
-            (NodeAddress::new(host.as_str(), *port), NodeAddress::new(named, *made_up))
-        };
-        self.0.iter().map(alias).collect()
-    }
-}
-
-impl AsyncDNSResolver for Aliases {
-    fn resolve<'a, 'b: 'a>(
-        &'a self,
-        host: &'b str,
-        port: u16,
-    ) -> RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
-        let real = self.0.get(&port).cloned().unwrap_or_else(|| (host.into(), port));
-        Box::pin(async move { Ok(Box::new(tokio::net::lookup_host(real).await?) as _) })
-    }
 }

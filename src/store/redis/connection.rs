@@ -1,12 +1,11 @@
 //! One face for a single server and a cluster, and what their errors mean.
 
-use redis::aio::MultiplexedConnection;
-use redis::cluster_routing::{RoutingInfo, SingleNodeRoutingInfo};
 use redis::{Cmd, ErrorKind as Kind, FromRedisValue, RedisError, RedisResult};
 use tokio::time::Instant;
 
 use super::cluster::Cluster;
 use super::endpoints::Primary;
+use super::node_connection::NodeConnection;
 use crate::store::contract::{Fault, Reply, Trouble};
 
 /// The code with which a script refuses to run past its deadline. The server's time follows.
@@ -21,7 +20,7 @@ pub(super) struct TimedConnection {
 
 #[derive(Clone)]
 pub(crate) enum Connection {
-    Single(MultiplexedConnection),
+    Single(NodeConnection),
     Cluster(Cluster),
 }
 
@@ -42,13 +41,10 @@ impl Connection {
         primary: &Primary,
         command: &Cmd,
     ) -> Reply<T> {
-        let (Self::Cluster(mut cluster), Some((host, port))) = (self.clone(), primary.clone())
-        else {
-            return self.query(command).await;
-        };
-        let route = RoutingInfo::SingleNode(SingleNodeRoutingInfo::ByAddress { host, port });
-        let reply = cluster.client.route_command(command.clone(), route).await?.extract_error()?;
-        Ok(T::from_redis_value(reply).map_err(RedisError::from)?)
+        match (self, primary) {
+            (Self::Cluster(cluster), Some(node)) => Ok(cluster.query_at(node, command).await?),
+            _ => self.query(command).await,
+        }
     }
 
     pub(super) async fn primaries(&self) -> Reply<Vec<Primary>> {
@@ -88,10 +84,13 @@ impl From<RedisError> for Fault {
         };
         let (trouble, what, remedy) = match (code, cause.kind()) {
             (Some(LATE), _) => return Self::past_deadline(),
-            // The client has followed the redirect, and found nobody there.
-            (Some("MOVED" | "ASK"), _) => {
-                (Trouble::Refused, "a shard of the cluster is down or failing over", None)
-            }
+            (Some("TRYAGAIN"), _) => (Trouble::Migrating, "the key's slot is migrating", None),
+            // The client has followed as many redirects as it will.
+            (Some("MOVED" | "ASK"), _) => (
+                Trouble::Migrating,
+                "a shard of the cluster is down, or its slots are moving",
+                None,
+            ),
             (Some("READONLY" | "NOREPLICAS" | "MASTERDOWN" | "CLUSTERDOWN"), _) => {
                 (Trouble::NotPrimary, "this Redis takes no writes", None)
             }

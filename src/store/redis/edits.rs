@@ -7,7 +7,7 @@ use redis::{Cmd, Value};
 
 use super::changes::outcome;
 use super::connection::{Connection, TimedConnection};
-use super::names::{receipt_key, reports_key};
+use super::names::{Naming, receipt_key, reports_key};
 use super::record;
 use super::script::{Script, ScriptStep, Span};
 use super::state::Redis;
@@ -22,8 +22,8 @@ static EDIT: LazyLock<Script> = LazyLock::new(|| {
     ])
 });
 
-/// A command is sent again only within its round trip.
-const TIMEOUTS_PER_RECEIPT: u32 = 2;
+/// A command is sent again within its round trip, or for two timeouts while its slot migrates.
+const TIMEOUTS_PER_RECEIPT: u32 = 4;
 
 struct EditStep<'a> {
     edit: &'a EntryEdit<'a>,
@@ -34,14 +34,15 @@ struct EditStep<'a> {
 impl ScriptStep for EditStep<'_> {
     const KEYS: usize = 3;
 
-    fn add_keys(&self, command: &mut Cmd) {
+    fn add_keys(&self, command: &mut Cmd, naming: Naming) {
         let EntryEdit { space, key, verb } = self.edit;
         // A node may invalidate entries of tables whose settings it does not know.
         let may_have_reports = space.keep_for.is_some()
             || space.is_every_table()
             || matches!(verb, Verb::Purge { .. });
-        let reports = may_have_reports.then(|| reports_key(key));
-        let receipt = self.receipt_life.and(verb.value()).map(|it| receipt_key(key, it.stamp));
+        let reports = may_have_reports.then(|| reports_key(key, naming));
+        let receipt =
+            self.receipt_life.and(verb.value()).map(|it| receipt_key(key, it.stamp, naming));
         command.arg((key, reports.as_ref().unwrap_or(key), receipt.as_ref().unwrap_or(key)));
     }
 

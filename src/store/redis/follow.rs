@@ -5,6 +5,7 @@
 //! as well, so each heartbeat also checks that the server takes writes, and reads its clock.
 
 use std::convert::Infallible;
+use std::sync::atomic::Ordering::SeqCst;
 
 use futures::StreamExt;
 use futures::future::{OptionFuture, try_join_all, try_join3};
@@ -14,7 +15,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::clocks::reading;
 use super::connection::Connection;
-use super::endpoints::{Address, Primary};
+use super::endpoints::Primary;
+use super::node_connection::Address;
 use super::state::Redis;
 use crate::store::contract::{
     Backend, Fault, HEARTBEAT, PROOF_LIFE, Priority, Reply, Session, Trouble, new_token, within,
@@ -36,9 +38,7 @@ impl Redis {
             let primaries = urgent.primaries().await?;
             let address = match &urgent {
                 // Every node of a cluster hears every message.
-                Connection::Cluster(cluster) => {
-                    cluster.only_named_node().or_else(|| fastrand::choice(&primaries)?.clone())
-                }
+                Connection::Cluster(_) => fastrand::choice(&primaries).cloned().flatten(),
                 Connection::Single(_) => elected.flatten(),
             };
             Ok((self.subscribe(address, &echo).await?, urgent, primaries, failover))
@@ -62,6 +62,9 @@ impl Redis {
             let mut turns = primaries.chunks(1).cycle();
             let mut senders = &primaries[..];
             loop {
+                if self.liveness.is_awaited.swap(false, SeqCst) {
+                    senders = &primaries;
+                }
                 let asked = Instant::now();
                 within(PROOF_LIFE, self.beat(&urgent, senders, &echo)).await?;
                 for _ in senders {
@@ -74,6 +77,10 @@ impl Redis {
                     })?;
                 }
                 (session.prove)(asked)?;
+                // Only the messages from one primary keep their order.
+                if senders.len() == primaries.len() {
+                    self.liveness.caught_up_to(asked);
+                }
                 _ = timeout_at(asked + HEARTBEAT, self.liveness.probe.notified()).await;
                 senders = turns.next().unwrap_or_default();
             }

@@ -2,13 +2,22 @@
 
 use std::time::Duration;
 
-use super::connection::TimedConnection;
+use super::connection::{TimedConnection, refusal};
 use super::edits::Edited;
-use super::sets::{GONE, MOVED_SOONER, NEVER, SetStep};
+use super::sets::{GONE, MOVED_SOONER, NEVER, NO_ROOM, SetStep};
 use super::state::Redis;
 use super::verbs::{EntryEdit, Verb};
 use crate::store::codec::Envelope;
-use crate::store::contract::{Fill, Lookup, Read, Reply, millis, names_reaching};
+use crate::store::contract::{Fault, Fill, Lookup, Read, Reply, Trouble, millis, names_reaching};
+
+/// What the first step of a write has found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Enlisted {
+    Fully,
+    /// It is a fill, and one of its tags has been invalidated.
+    Outdated,
+    NoRoom,
+}
 
 impl Redis {
     /// Atomic changes of other tables come here too, and have only the middle step.
@@ -17,19 +26,29 @@ impl Redis {
         on: &TimedConnection,
         wanted: Vec<EntryEdit<'_>>,
     ) -> Reply<Vec<Reply<bool>>> {
-        // 1. List the new values. `replies` says which may go on.
-        let mut replies = self.enlist(on, &wanted).await?;
+        // 1. List the new values.
+        let members = Vec::from_iter(wanted.iter().map(|edit| self.on_own_members(edit, "enlist")));
+        let sets = self.sets_to_prune(&members);
+        let enlisted = self.enlist(on, &wanted, members).await?;
 
-        // 2. Change the entries. An outdated fill only gives up its lease.
+        // 2. Change the entries.
+        let mut replies = Vec::new();
         let mut places = Vec::new();
         let mut edits = Vec::new();
-        for (nth, edit) in wanted.iter().enumerate() {
-            let verb = match (&replies[nth], edit.verb) {
-                (Err(_), _) => continue,
-                (Ok(false), Verb::Fill(fill)) => {
+        for (nth, (edit, enlisted)) in wanted.iter().zip(enlisted).enumerate() {
+            replies.push(match &enlisted {
+                Ok(Enlisted::NoRoom) => Err(refusal("OOM: it has no memory for an index".into())),
+                Ok(enlisted) => Ok(*enlisted == Enlisted::Fully),
+                Err(fault) => Err(fault.clone()),
+            });
+            let verb = match (enlisted, edit.verb) {
+                (Ok(Enlisted::Fully), verb) => verb,
+                (Ok(_), Verb::Fill(fill)) => {
                     Verb::Hold { lease: fill.value.stamp, span: Duration::ZERO }
                 }
-                (Ok(_), verb) => verb,
+                // As on a table with no index.
+                (Ok(_), Verb::Set(put)) => Verb::Displace(put),
+                _ => continue,
             };
             places.push(nth);
             edits.push(edit.with_verb(verb));
@@ -37,9 +56,9 @@ impl Redis {
         let mut steps = Vec::new();
         let mut new_stamps = Vec::new();
         for (nth, edited) in places.into_iter().zip(self.edit(on, &edits).await?) {
-            let may_go_on = matches!(replies[nth], Ok(true));
+            let may_go_on = replies[nth].clone();
             replies[nth] = edited.and_then(|edited| {
-                let is_done = edited.is_done.clone().map(|is_done| is_done && may_go_on);
+                let is_done = may_go_on.and_then(|may| Ok(edited.is_done.clone()? && may));
                 steps.push(self.confirmation(&wanted[nth], &edited, matches!(is_done, Ok(true))));
                 new_stamps.push((nth, edited.new.stamp));
                 is_done
@@ -58,6 +77,10 @@ impl Redis {
                 Ok(found) if found.contains(&MOVED_SOONER) => {
                     shortened.push(wanted[nth].with_verb(Verb::Look));
                 }
+                // The entry has changed, so the call must not be sent again.
+                Err(Fault { error, trouble: Trouble::Migrating }) if stamp != 0 => {
+                    replies[nth] = Err(Fault { error, trouble: Trouble::Refused });
+                }
                 Err(fault) if stamp != 0 => replies[nth] = Err(fault),
                 Ok(_) | Err(_) => {}
             }
@@ -65,17 +88,20 @@ impl Redis {
         // These only tidy up: a read would do the same.
         _ = self.unstore(on, &unlisted).await;
         _ = self.relist(on, &shortened).await;
+        if let Some(sets) = sets {
+            Box::pin(self.prune_some(on, sets)).await;
+        }
         Ok(replies)
     }
 
-    /// Says for each edit whether it may go on, which an outdated fill may not.
+    /// `members` has each edit's steps.
     async fn enlist(
         &self,
         on: &TimedConnection,
         edits: &[EntryEdit<'_>],
-    ) -> Reply<Vec<Reply<bool>>> {
-        let steps = edits.iter().map(|edit| self.on_own_members(edit, "enlist"));
-        let enlisted = self.on_sets::<i64>(on, steps.collect()).await?;
+        members: Vec<Vec<SetStep>>,
+    ) -> Reply<Vec<Reply<Enlisted>>> {
+        let enlisted = self.on_sets::<i64>(on, members).await?;
         // After the listing: an invalidation either is in the log by now, or will find the member.
         let checks = edits.iter().map(|edit| {
             let Verb::Fill(Fill { value, leased_at, .. }) = edit.verb else { return Vec::new() };
@@ -83,8 +109,14 @@ impl Redis {
             names.into_iter().map(|name| self.log_step("check", *leased_at, name)).collect()
         });
         let checked = self.on_log(on, checks.collect()).await?;
-        let both = enlisted.into_iter().zip(checked);
-        Ok(both.map(|(enlisted, checked)| Ok(!enlisted.and(checked)?.contains(&0))).collect())
+        let outcome = |(enlisted, checked): (Reply<Vec<i64>>, Reply<Vec<u64>>)| {
+            Ok(match (enlisted?.contains(&NO_ROOM), checked?.contains(&0)) {
+                (true, _) => Enlisted::NoRoom,
+                (false, true) => Enlisted::Outdated,
+                (false, false) => Enlisted::Fully,
+            })
+        };
+        Ok(enlisted.into_iter().zip(checked).map(outcome).collect())
     }
 
     /// A step for each member that the edit's value needs.
@@ -118,16 +150,6 @@ impl Redis {
             steps.push(self.retirement(edit, &edited?));
         }
         self.on_sets::<i64>(on, steps).await.map(drop)
-    }
-
-    /// Gives entries' members and reports the life that the entries have now. After moving a
-    /// member sooner, this undoes the harm if another node has just made its entry live longer.
-    async fn relist(&self, on: &TimedConnection, looks: &[EntryEdit<'_>]) -> Reply<()> {
-        let mut steps = Vec::new();
-        for (look, edited) in looks.iter().zip(self.edit(on, looks).await?) {
-            steps.push(self.renewal(look, &edited?, false));
-        }
-        self.on_sets::<i64>(on, steps).await?.into_iter().try_for_each(|reply| reply.map(drop))
     }
 
     /// A value counts only if each of its tags' sets lists it.

@@ -5,31 +5,37 @@ use std::sync::LazyLock;
 use redis::Cmd;
 
 use super::connection::TimedConnection;
-use super::names::log_key;
+use super::names::{Naming, log_key};
 use super::script::{Script, ScriptStep};
 use super::state::Redis;
-use crate::store::contract::{LogPosition, Reply, new_token};
+use crate::store::contract::{
+    Conclude, LogPosition, Reply, TIMEOUTS_PER_STEP, Token, logged_name, millis, new_token,
+};
 
 static LOG: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("lua/log.lua")]));
 
-/// Each new lease and each renewal starts it again.
-const LOG_LIFE_MS: u64 = 10_000;
-
-pub(super) struct LogStep {
+pub(super) struct LogStep<'a> {
     key: Vec<u8>,
     verb: &'static str,
     number: LogPosition,
     name: Vec<u8>,
+    channel: &'a str,
+    notice: &'a [u8],
 }
 
-impl ScriptStep for LogStep {
-    fn add_keys(&self, command: &mut Cmd) {
+impl ScriptStep for LogStep<'_> {
+    fn add_keys(&self, command: &mut Cmd, _: Naming) {
         command.arg(&self.key);
     }
 
     fn add_arguments(&self, command: &mut Cmd) {
-        command.arg((self.verb, self.number, &self.name));
+        command.arg((self.verb, self.number, &self.name, self.channel, self.notice));
     }
+}
+
+/// Lua computes exactly with 53 bits.
+pub(super) fn log_number(token: Token) -> LogPosition {
+    (token as u64 >> 16) + 1
 }
 
 impl Redis {
@@ -38,23 +44,36 @@ impl Redis {
         verb: &'static str,
         number: LogPosition,
         name: Vec<u8>,
-    ) -> LogStep {
-        LogStep { key: log_key(&self.prefix), verb, number, name }
+    ) -> LogStep<'_> {
+        LogStep { key: log_key(&self.prefix), verb, number, name, channel: "", notice: &[] }
+    }
+
+    pub(super) async fn conclude(
+        &self,
+        on: &TimedConnection,
+        conclusions: &[&Conclude],
+    ) -> Reply<Vec<Reply<bool>>> {
+        let mut steps = Vec::new();
+        for Conclude { space, digest, owner, notice } in conclusions {
+            let name = logged_name(digest, &space.table);
+            let step = self.log_step("conclude", log_number(*owner), name);
+            steps.push(vec![LogStep { channel: &self.channel, notice, ..step }]);
+        }
+        let replies = self.on_log(on, steps).await?;
+        Ok(replies.into_iter().map(|reply| Ok(reply? == [1])).collect())
     }
 
     pub(super) async fn on_log(
         &self,
         on: &TimedConnection,
-        groups: Vec<Vec<LogStep>>,
+        groups: Vec<Vec<LogStep<'_>>>,
     ) -> Reply<Vec<Reply<Vec<u64>>>> {
-        self.run_groups(on, &LOG, LOG_LIFE_MS, groups).await
+        self.run_groups(on, &LOG, millis(self.timeout * TIMEOUTS_PER_STEP), groups).await
     }
 
     /// It also keeps the log alive, or starts one.
     pub(super) async fn log_position(&self, on: &TimedConnection) -> Reply<LogPosition> {
-        // Lua computes exactly with 53 bits.
-        let random_start = (new_token() as u64 >> 16) + 1;
-        let step = self.log_step("mark", random_start, Vec::new());
+        let step = self.log_step("mark", log_number(new_token()), Vec::new());
         let positions = self.on_log(on, vec![vec![step]]).await?.pop().transpose()?;
         Ok(positions.and_then(|mut positions| positions.pop()).unwrap_or_default())
     }

@@ -3,6 +3,7 @@
 mod backend;
 mod changes;
 mod checkouts;
+mod clear;
 mod clocks;
 mod cluster;
 mod connection;
@@ -13,6 +14,9 @@ mod follow;
 mod indexed;
 mod log;
 mod names;
+mod node_connection;
+mod prune;
+mod pruner;
 mod purge;
 mod reads;
 mod record;
@@ -21,6 +25,7 @@ mod script;
 mod sentinel;
 mod sets;
 mod state;
+mod survey;
 mod url;
 mod verbs;
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use redis::cluster_routing::Slot;
 
 use crate::store::contract::{Digest, EntryId, Token};
@@ -31,18 +32,35 @@ pub(super) fn split(entry: &[u8]) -> (&[u8], &[u8]) {
     (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
 }
 
+/// How the keys in an entry's slot are named.
+#[derive(Clone, Copy)]
+pub(super) enum Naming {
+    Usual,
+    /// For an entry whose usual names the server puts in other slots. Redis Enterprise's standard
+    /// policy does that to some keys with a `}`, since it ends a hash tag at the last one.
+    Greedy,
+}
+
 /// A key in the entry's slot, which no scan of its table finds.
-fn beside(entry: &[u8], rest: &[&[u8]]) -> Vec<u8> {
+fn beside(entry: &[u8], kind: &str, usual_end: &[u8], naming: Naming) -> Vec<u8> {
+    let path = split(entry).0;
     let tag = format!("{{{}}}", HASH_TAGS[&Slot::for_key(entry)]);
-    [&[split(entry).0, tag.as_bytes()], rest].concat().concat()
+    let Naming::Greedy = naming else { return [path, tag.as_bytes(), usual_end].concat() };
+    let prefix = &path[..path.iter().rposition(|byte| *byte == b':').unwrap_or(0)];
+    let start = [prefix, b":/", kind.as_bytes(), b"/"].concat();
+    let has_own_tag = entry.iter().skip_while(|byte| **byte != b'{').any(|byte| *byte == b'}');
+    if has_own_tag {
+        return [&start, entry].concat();
+    }
+    [start, tag.into(), percent_encode(entry, NON_ALPHANUMERIC).to_string().into()].concat()
 }
 
-pub(super) fn reports_key(entry: &[u8]) -> Vec<u8> {
-    beside(entry, &[b"/", split(entry).1])
+pub(super) fn reports_key(entry: &[u8], naming: Naming) -> Vec<u8> {
+    beside(entry, "reports", &[b"/", split(entry).1].concat(), naming)
 }
 
-pub(super) fn receipt_key(entry: &[u8], stamp: Token) -> Vec<u8> {
-    beside(entry, &[format!(":{stamp:x}").as_bytes()])
+pub(super) fn receipt_key(entry: &[u8], stamp: Token, naming: Naming) -> Vec<u8> {
+    beside(entry, &format!("receipt/{stamp:x}"), format!(":{stamp:x}").as_bytes(), naming)
 }
 
 pub(super) fn log_key(prefix: &str) -> Vec<u8> {
@@ -55,6 +73,21 @@ pub(super) fn tag_key(prefix: &str, digest: &Digest) -> Vec<u8> {
 
 pub(super) fn segment_key(prefix: &str, path: &[u8], segment: u64) -> Vec<u8> {
     [format!("{prefix}:/due/{segment}/").as_bytes(), path].concat()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IndexKind {
+    Tag,
+    Segment,
+}
+
+/// `None` for a key that is no index of this prefix.
+pub(super) fn index_kind(prefix: &str, key: &[u8]) -> Option<IndexKind> {
+    match key.strip_prefix(prefix.as_bytes())?.get(..6)? {
+        b":/tag/" => Some(IndexKind::Tag),
+        b":/due/" => Some(IndexKind::Segment),
+        _ => None,
+    }
 }
 
 /// The segment that has a value's time. One load gives many keys the same stamp.

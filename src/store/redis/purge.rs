@@ -1,8 +1,10 @@
 //! Deletes the values that a tag's set lists, a page at a time.
 
 use super::connection::TimedConnection;
+use super::log::log_number;
 use super::names::{parse_member, split, tag_key};
-use super::sets::{NEVER, SetStep};
+use super::scan::cursor_of;
+use super::sets::{FIRST_PAGE, NEVER, SetStep, next_page_size};
 use super::state::Redis;
 use super::verbs::{EntryEdit, Verb};
 use crate::store::contract::{Cursor, PAGE, Purge, Reach, Reply, logged_name};
@@ -21,13 +23,18 @@ impl Redis {
     ) -> Reply<Vec<Reply<Option<Cursor>>>> {
         self.log_tags(on, purges).await?;
 
-        let count = PAGE.div_ceil(purges.len()) as i64;
-        let scans = purges.iter().map(|Purge { digest, cursor, .. }| {
-            let key = tag_key(&self.prefix, digest);
-            let member = if cursor.is_empty() { ZERO.into() } else { cursor.clone() };
-            vec![SetStep { key, verb: "scan", member, span: count, ..SetStep::default() }]
-        });
-        let pages = self.on_sets::<MemberPage>(on, scans.collect()).await?;
+        // A cursor holds the size of the next page, and Redis's own cursor.
+        let mut sizes = Vec::new();
+        let mut scans = Vec::new();
+        for Purge { digest, cursor, .. } in purges {
+            let (size, member): (usize, Vec<u8>) =
+                rmp_serde::from_slice(cursor).unwrap_or_else(|_| (FIRST_PAGE, ZERO.into()));
+            let size = size.min(PAGE.div_ceil(purges.len()));
+            let (key, span) = (tag_key(&self.prefix, digest), size as i64);
+            scans.push(vec![SetStep { key, verb: "scan", member, span, ..SetStep::default() }]);
+            sizes.push(size);
+        }
+        let pages = self.on_sets::<MemberPage>(on, scans).await?;
 
         let mut replies = Vec::new();
         let mut edits = Vec::new();
@@ -64,15 +71,22 @@ impl Redis {
                 Err(fault) => replies[nth] = Err(fault),
             }
         }
+        for ((reply, steps), size) in replies.iter_mut().zip(&steps).zip(sizes) {
+            if let Ok(Some(cursor)) = reply {
+                *cursor = cursor_of(&(next_page_size(size, steps.len()), &cursor))?;
+            }
+        }
         let unlisted = self.on_sets::<i64>(on, steps).await?;
         Ok(unlisted.into_iter().zip(replies).map(|(unlisted, reply)| unlisted.and(reply)).collect())
     }
 
-    /// Logs the purges that are at their first step.
+    /// Puts the tags under way, or keeps them so.
     async fn log_tags(&self, on: &TimedConnection, purges: &[&Purge]) -> Reply<()> {
-        let firsts = purges.iter().filter(|purge| purge.cursor.is_empty());
-        let names = firsts.map(|purge| logged_name(&purge.digest, &purge.space.table));
-        let steps = Vec::from_iter(names.map(|name| self.log_step("record", 0, name)));
+        let mut steps = Vec::new();
+        for Purge { space, digest, owner, cursor, .. } in purges {
+            let verb = if cursor.is_empty() { "begin" } else { "go_on" };
+            steps.push(self.log_step(verb, log_number(*owner), logged_name(digest, &space.table)));
+        }
         self.on_log(on, vec![steps]).await?.into_iter().try_for_each(|reply| reply.map(drop))
     }
 }

@@ -3,11 +3,12 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
+use redis::aio::ConnectionLike;
 use redis::{Cmd, FromRedisValue, RedisError, Value};
 
 use super::connection::{Connection, TimedConnection};
-use super::names::entry_key;
+use super::names::{Naming, entry_key};
+use super::node_connection::NodeConnection;
 use super::record::{self, HEADER_BYTES};
 use super::script::{Script, ScriptStep};
 use super::state::Redis;
@@ -23,7 +24,7 @@ struct ReadStep<'a> {
 }
 
 impl ScriptStep for ReadStep<'_> {
-    fn add_keys(&self, command: &mut Cmd) {
+    fn add_keys(&self, command: &mut Cmd, _: Naming) {
         command.arg(entry_key(&self.read.entry));
     }
 
@@ -83,7 +84,7 @@ impl Redis {
 
 /// Answers what needs no change on the server, at a fraction of a script's cost.
 async fn read_plainly(
-    mut server: MultiplexedConnection,
+    mut server: NodeConnection,
     steps: &[ReadStep<'_>],
 ) -> Reply<Vec<Option<Lookup>>> {
     let mut pipeline = redis::Pipeline::with_capacity(steps.len() + 1);
@@ -91,7 +92,7 @@ async fn read_plainly(
         // A byte more than there is room for shows that the record is cut short.
         pipeline.cmd("GETRANGE").arg(entry_key(&read.entry)).arg(0).arg(HEADER_BYTES + room);
     }
-    let mut replies = server.send_packed_commands(pipeline.cmd("TIME"), 0, steps.len() + 1).await?;
+    let mut replies = server.req_packed_commands(pipeline.cmd("TIME"), 0, steps.len() + 1).await?;
     let time = replies.pop().unwrap_or(Value::Nil).extract_error()?;
     let (seconds, micros) = <(u64, u64)>::from_redis_value(time).map_err(RedisError::from)?;
     let now = seconds.saturating_mul(1_000).saturating_add(micros.div_ceil(1_000));

@@ -9,8 +9,12 @@ use tokio::time::{Instant, timeout_at};
 
 use super::clocks::reading;
 use super::connection::{Connection, LATE, TimedConnection};
+use super::names::Naming;
 use super::state::Redis;
 use crate::store::contract::{ClockReading, Fault, Reply, Trouble, millis};
+
+/// A server does nothing else while a script runs, and this many steps take a few milliseconds.
+const STEPS_PER_SCRIPT: usize = 128;
 
 /// Milliseconds, or an empty string for none.
 pub(super) struct Span(pub(super) Option<Duration>);
@@ -65,11 +69,15 @@ fn time_of_refusal(cause: &RedisError) -> Option<ClockReading> {
     Some(reading((words.next()?.parse().ok()?, words.next()?.parse().ok()?)))
 }
 
+fn crosses_slots(cause: &RedisError) -> bool {
+    cause.code() == Some("CROSSSLOT")
+}
+
 /// A script's work for some keys of one slot.
 pub(super) trait ScriptStep {
     const KEYS: usize = 1;
 
-    fn add_keys(&self, command: &mut Cmd);
+    fn add_keys(&self, command: &mut Cmd, naming: Naming);
     fn add_arguments(&self, command: &mut Cmd);
 }
 
@@ -101,40 +109,84 @@ impl Redis {
         first: impl ToRedisArgs,
         steps: &[S],
     ) -> Reply<Vec<Reply<T>>> {
-        let add = &|steps: &[S], command: &mut Cmd| {
+        let replies = match steps.len() {
+            ..=STEPS_PER_SCRIPT => self.run_part(on, script, &first, steps).await?,
+            _ => self.run_in_parts(on, script, &first, steps).await,
+        };
+        let is_slow = |reply: &Reply<T>| matches!(reply, Err(Fault { trouble: Trouble::Slow, .. }));
+        if !replies.is_empty() && replies.iter().all(is_slow) {
+            // The round trip's own timeout then finds out whether this is an outage.
+            std::future::pending::<()>().await;
+        }
+        Ok(replies)
+    }
+
+    /// The parts are pipelined, and each has its own outcome.
+    async fn run_in_parts<S: ScriptStep, T: FromRedisValue>(
+        &self,
+        on: &TimedConnection,
+        script: &Script,
+        first: &impl ToRedisArgs,
+        steps: &[S],
+    ) -> Vec<Reply<T>> {
+        let parts = Vec::from_iter(steps.chunks(STEPS_PER_SCRIPT));
+        let mut runs = Vec::new();
+        for part in &parts {
+            runs.push(self.run_part(on, script, first, part));
+        }
+        let mut replies = Vec::with_capacity(steps.len());
+        for (part, outcome) in parts.iter().zip(join_all(runs).await) {
+            match outcome {
+                Ok(own) => replies.extend(own),
+                Err(fault) => replies.extend(part.iter().map(|_| Err(fault.clone()))),
+            }
+        }
+        replies
+    }
+
+    async fn run_part<S: ScriptStep, T: FromRedisValue>(
+        &self,
+        on: &TimedConnection,
+        script: &Script,
+        first: &impl ToRedisArgs,
+        steps: &[S],
+    ) -> Reply<Vec<Reply<T>>> {
+        let add = &|steps: &[S], naming, command: &mut Cmd| {
             command.arg(steps.len() * S::KEYS);
-            steps.iter().for_each(|step| step.add_keys(command));
-            command.arg(&first);
+            steps.iter().for_each(|step| step.add_keys(command, naming));
+            command.arg(first);
             steps.iter().for_each(|step| step.add_arguments(command));
         };
         if steps.is_empty() {
             return Ok(Vec::new());
         }
         if matches!(on.connection, Connection::Single(_)) && !self.has_slots.load(Relaxed) {
-            match self.run_by_deadline::<Vec<T>>(on, script, |command| add(steps, command)).await {
+            let add_all = |command: &mut Cmd| add(steps, Naming::Usual, command);
+            match self.run_by_deadline::<Vec<T>>(on, script, add_all).await {
                 Ok(replies) => return Ok(replies.into_iter().map(Ok).collect()),
-                Err(cause) if cause.code() == Some("CROSSSLOT") => {
-                    self.has_slots.store(true, Relaxed)
-                }
+                Err(cause) if crosses_slots(&cause) => self.has_slots.store(true, Relaxed),
                 Err(cause) => return Err(on.connection.fault(cause)),
             }
         }
         // A cluster's scripts must keep to one slot. A shard that hangs fails only its own keys.
         let give_up = Instant::now() + self.timeout.mul_f64(0.9);
         let run = |step| async move {
-            let running = self.run_by_deadline(on, script, |command| add(step, command));
+            let named = |naming| {
+                self.run_by_deadline(on, script, move |command| add(step, naming, command))
+            };
+            let running = async {
+                match named(Naming::Usual).await {
+                    Err(cause) if crosses_slots(&cause) => Box::pin(named(Naming::Greedy)).await,
+                    reply => reply,
+                }
+            };
             match timeout_at(give_up, running).await {
                 Ok(Ok((reply,))) => Ok(reply),
                 Ok(Err(cause)) => Err(on.connection.fault(cause)),
                 Err(_) => Err(Fault::timed_out(Trouble::Slow, self.timeout)),
             }
         };
-        let replies: Vec<Reply<T>> = join_all(Vec::from_iter(steps.chunks(1).map(run))).await;
-        if replies.iter().all(|reply| matches!(reply, Err(Fault { trouble: Trouble::Slow, .. }))) {
-            // The round trip's own timeout then finds out whether this is an outage.
-            std::future::pending::<()>().await;
-        }
-        Ok(replies)
+        Ok(join_all(Vec::from_iter(steps.chunks(1).map(run))).await)
     }
 
     /// Gives each group's replies, or its first fault.

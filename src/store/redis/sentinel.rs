@@ -7,12 +7,12 @@
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::{ConnectionInfo, RedisConnectionInfo, RedisResult};
+use redis::{RedisConnectionInfo, RedisResult};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::endpoints::{Address, Endpoints, open};
+use super::endpoints::Endpoints;
+use super::node_connection::{Address, NodeConnection};
 use crate::store::contract::{Fault, HEARTBEAT, Reply, Trouble, within};
 
 pub(super) struct Sentinels {
@@ -24,18 +24,14 @@ pub(super) struct Sentinels {
 }
 
 struct Member {
-    server: ConnectionInfo,
-    connection: Mutex<Option<MultiplexedConnection>>,
+    address: Address,
+    connection: Mutex<Option<NodeConnection>>,
 }
 
 impl Sentinels {
-    pub(super) fn new(
-        seeds: &[ConnectionInfo],
-        service: String,
-        login: RedisConnectionInfo,
-    ) -> Self {
-        let member = |server| Member { server, connection: Mutex::default() };
-        let members = seeds.iter().cloned().map(member).collect();
+    pub(super) fn new(endpoints: &Endpoints, service: String, login: RedisConnectionInfo) -> Self {
+        let member = |address| Member { address, connection: Mutex::default() };
+        let members = endpoints.addresses().cloned().map(member).collect();
         Self { members, service, login, primary: watch::Sender::new(None) }
     }
 
@@ -103,21 +99,17 @@ impl Sentinels {
 
     /// A Sentinel refuses a password that it does not need, so it gets the primary's only on
     /// request.
-    async fn connect(
-        &self,
-        member: &Member,
-        endpoints: &Endpoints,
-    ) -> Reply<MultiplexedConnection> {
-        let mut connection = open(member.server.clone(), &self.login).await?;
+    async fn connect(&self, member: &Member, endpoints: &Endpoints) -> Reply<NodeConnection> {
+        let mut connection = endpoints.open(Some(member.address.clone()), &self.login).await?;
         match self.query(&mut connection).await {
-            Err(cause) if cause.code() == Some("NOAUTH") => {
-                Ok(open(member.server.clone(), &endpoints.login().await?.set_db(0)).await?)
-            }
+            Err(cause) if cause.code() == Some("NOAUTH") => Ok(endpoints
+                .open(Some(member.address.clone()), &endpoints.login().await?.set_db(0))
+                .await?),
             _ => Ok(connection),
         }
     }
 
-    async fn query(&self, on: &mut MultiplexedConnection) -> RedisResult<Option<Address>> {
+    async fn query(&self, on: &mut NodeConnection) -> RedisResult<Option<Address>> {
         redis::cmd("SENTINEL")
             .arg("GET-MASTER-ADDR-BY-NAME")
             .arg(&self.service)

@@ -7,22 +7,22 @@ use redis::{Cmd, FromRedisValue};
 
 use super::connection::TimedConnection;
 use super::edits::Edited;
-use super::names::{member, segment_key_of, tag_key};
+use super::names::{Naming, member, segment_key_of, tag_key};
 use super::script::{Script, ScriptStep};
 use super::state::Redis;
 use super::verbs::EntryEdit;
-use crate::store::contract::{Digest, Reply, Token, millis};
+use crate::store::contract::{Digest, PAGE, Reply, TIMEOUTS_PER_STEP, Token, millis};
 
 static SETS: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("lua/sets.lua")]));
 
-/// A wait in the queue and a round trip.
-const TIMEOUTS_PER_STEP: u32 = 8;
 /// A reader that has just got a replaced value still finds it listed, however hot the key.
 const REPLACED_MS: i64 = 1_000;
 
 /// What `keep` says of a member.
 pub(super) const GONE: i64 = 0;
 pub(super) const MOVED_SOONER: i64 = 2;
+/// What `enlist` says on a full server.
+pub(super) const NO_ROOM: i64 = 3;
 /// The span of what has no deadline.
 pub(super) const NEVER: i64 = -1;
 
@@ -37,7 +37,7 @@ pub(super) struct SetStep {
 }
 
 impl ScriptStep for SetStep {
-    fn add_keys(&self, command: &mut Cmd) {
+    fn add_keys(&self, command: &mut Cmd, _: Naming) {
         command.arg(&self.key);
     }
 
@@ -45,6 +45,15 @@ impl ScriptStep for SetStep {
         let Self { verb, member, span, linger, detail, .. } = self;
         command.arg((verb, member, span, millis(*linger), detail));
     }
+}
+
+/// How many entries a step of a purge or a clear takes at first, before it knows of their tags.
+pub(super) const FIRST_PAGE: usize = 128;
+
+/// The size of the next page, after one of `size` that took this many steps on the sets.
+pub(super) fn next_page_size(size: usize, steps: usize) -> usize {
+    const STEPS_PER_PAGE: usize = 4_096;
+    (size * STEPS_PER_PAGE / steps.max(1)).clamp(1, PAGE)
 }
 
 impl Redis {
@@ -120,6 +129,16 @@ impl Redis {
             steps.push(self.on_segment(verb, value, NEVER, keep_for));
         }
         steps
+    }
+
+    /// Gives entries' members and reports the life that the entries have now. After moving a
+    /// member sooner, this undoes the harm if another node has just made its entry live longer.
+    pub(super) async fn relist(&self, on: &TimedConnection, looks: &[EntryEdit<'_>]) -> Reply<()> {
+        let mut steps = Vec::new();
+        for (look, edited) in looks.iter().zip(self.edit(on, looks).await?) {
+            steps.push(self.renewal(look, &edited?, false));
+        }
+        self.on_sets::<i64>(on, steps).await?.into_iter().try_for_each(|reply| reply.map(drop))
     }
 
     /// Gives each group's replies, or its first fault.

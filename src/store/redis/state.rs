@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::clocks::Clocks;
 use super::connection::Connection;
 use super::connector::Connector;
+use super::pruner::Pruner;
 use crate::Error;
 use crate::store::contract::{Fault, Liveness, Reply, StoreSettings, Trouble};
 
@@ -39,6 +40,7 @@ pub(crate) struct Redis {
     pub(super) urgent: LazyConnection,
     /// For large values, which would hold up all that is behind them. It has its last use.
     pub(super) large: Mutex<Option<(Connection, Instant)>>,
+    pub(super) pruner: Pruner,
     pub(super) prefix: String,
     /// It names the database, since channels are common to all of a server's databases.
     pub(super) channel: String,
@@ -59,6 +61,7 @@ impl Redis {
             calls: LazyConnection::default(),
             urgent: LazyConnection::default(),
             large: Mutex::default(),
+            pruner: Pruner::default(),
             channel: format!("{prefix}:feed:{}", connector.endpoints.database()),
             unused_key: format!("{prefix}:heartbeat"),
             has_slots: AtomicBool::new(false),

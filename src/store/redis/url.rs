@@ -1,19 +1,35 @@
 //! Redis URLs, with the options that providers and other clients put in them.
 
-use percent_encoding::percent_decode_str;
-use redis::io::tcp::TcpSettings;
-use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
-use redis::{ProtocolVersion, RedisConnectionInfo};
+use std::path::PathBuf;
 
+use percent_encoding::percent_decode_str;
+use redis::{ConnectionAddr, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
+
+use super::node_connection::Address;
 use crate::Error;
 
 const SENTINEL_PORT: u16 = 26_379;
 
 pub(super) struct Url {
-    /// Never empty. They have no login and no database.
-    pub(super) servers: Vec<ConnectionInfo>,
+    /// Never empty.
+    pub(super) servers: Vec<Server>,
+    pub(super) security: Security,
     pub(super) login: RedisConnectionInfo,
     pub(super) layout: Layout,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Server {
+    Tcp(Address),
+    Socket(PathBuf),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Security {
+    Plain,
+    /// TLS, with any certificate.
+    Unchecked,
+    Checked,
 }
 
 pub(super) enum Layout {
@@ -27,8 +43,11 @@ struct Options {
     login: RedisConnectionInfo,
     sentinel_login: RedisConnectionInfo,
     database: Option<i64>,
-    is_tls: bool,
-    is_insecure: bool,
+    /// Anything that speaks of certificates asks for TLS too.
+    asks_for_tls: bool,
+    refuses_tls: bool,
+    /// Whether the server's certificate is checked, if the URL says.
+    is_checked: Option<bool>,
 }
 
 fn bad(cause: &str) -> Error {
@@ -45,7 +64,7 @@ fn split(text: &str, at: char) -> (&str, &str) {
 }
 
 /// The URL is normalized.
-pub(super) fn parse(url: &str) -> Result<Url, Error> {
+pub(super) fn parse(url: &str, has_certificates: bool) -> Result<Url, Error> {
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
     let (protocol, kind) = split(scheme, '+');
     let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
@@ -63,7 +82,8 @@ pub(super) fn parse(url: &str) -> Result<Url, Error> {
     let (tail, fragment) = split(tail, '#');
     let (path, query) = split(tail, '?');
 
-    let mut options = Options { is_tls: protocol == "rediss", ..Options::default() };
+    let asks_for_tls = protocol == "rediss" || has_certificates;
+    let mut options = Options { asks_for_tls, ..Options::default() };
     let (user, password) = split(login, ':');
     options.set("username", &decode(user)?)?;
     options.set("password", &decode(password)?)?;
@@ -72,13 +92,14 @@ pub(super) fn parse(url: &str) -> Result<Url, Error> {
         options.set(&name.to_ascii_lowercase(), &decode(value)?)?;
     }
     match fragment {
-        _ if fragment.eq_ignore_ascii_case("insecure") => options.is_insecure = true,
-        _ if fragment.is_empty() || !options.is_tls => {}
+        _ if fragment.eq_ignore_ascii_case("insecure") => options.set("ssl_cert_reqs", "none")?,
+        _ if fragment.is_empty() || !options.asks_for_tls => {}
         _ => return Err(bad("only `insecure` may follow a #")),
     }
+    let security = options.security()?;
 
     let (layout, database) = match (kind, path.trim_matches('/')) {
-        ("unix", _) if !is_socket || path.is_empty() || options.is_tls => {
+        ("unix", _) if !is_socket || path.is_empty() || security != Security::Plain => {
             return Err(bad("a socket's form is redis+unix:///path, with no TLS"));
         }
         ("unix", _) => (Layout::Single, ""),
@@ -95,15 +116,27 @@ pub(super) fn parse(url: &str) -> Result<Url, Error> {
     };
     options.set("db", database)?;
     let server = |host: &str| match is_socket {
-        true => ConnectionAddr::Unix(decode(path)?.into()).into_connection_info().map_err(bad_host),
-        false => options.server(host.trim(), kind == "sentinel"),
+        true => Ok(Server::Socket(decode(path)?.into())),
+        false => address(host.trim(), kind == "sentinel").map(Server::Tcp),
     };
-    let servers = hosts.split(',').map(server).collect::<Result<_, _>>()?;
-    Ok(Url { servers, login: options.login.set_db(options.database.unwrap_or(0)), layout })
+    let servers = hosts.split(',').map(server).collect::<Result<_, Error>>()?;
+    Ok(Url {
+        servers,
+        security,
+        login: options.login.set_db(options.database.unwrap_or(0)),
+        layout,
+    })
 }
 
-fn bad_host(_: redis::RedisError) -> Error {
-    bad("the form is redis://user:password@host:port/database, and the host is not 0.0.0.0")
+fn address(host: &str, is_sentinel: bool) -> Result<Address, Error> {
+    let lacks_port = host.ends_with(']') || !host.contains(':');
+    let port = if is_sentinel && lacks_port { format!(":{SENTINEL_PORT}") } else { "".into() };
+    match format!("redis://{host}{port}").into_connection_info().as_ref().map(|it| it.addr()) {
+        Ok(ConnectionAddr::Tcp(host, port)) => Ok((host.clone(), *port)),
+        _ => Err(bad(
+            "the form is redis://user:password@host:port/database, and the host is not 0.0.0.0",
+        )),
+    }
 }
 
 impl Options {
@@ -124,11 +157,17 @@ impl Options {
             }
             ("protocol", "2" | "resp2") => {}
             ("protocol", "3" | "resp3") => self.login = login.set_protocol(ProtocolVersion::RESP3),
-            ("ssl" | "tls", "true" | "1") => self.is_tls = true,
-            ("ssl" | "tls", "false" | "0") if !self.is_tls => {}
-            ("ssl_cert_reqs", "none" | "cert_none") => self.is_insecure = true,
+            ("ssl" | "tls", "true" | "1") => self.asks_for_tls = true,
+            ("ssl" | "tls", "false" | "0") => self.refuses_tls = true,
+            ("ssl_cert_reqs", word @ ("none" | "cert_none" | "required" | "cert_required")) => {
+                let is_checked = word.ends_with("required");
+                if *self.is_checked.get_or_insert(is_checked) != is_checked {
+                    return Err(bad("it both asks for a check of the server and turns that off"));
+                }
+                self.asks_for_tls = true;
+            }
             // A host's IPv4 and IPv6 addresses are both tried.
-            ("ssl_cert_reqs", "required" | "cert_required") | ("family", _) => {}
+            ("family", _) => {}
             ("protocol" | "ssl" | "tls" | "ssl_cert_reqs", _) => {
                 return Err(bad(&format!("the option `{name}` cannot have that value")));
             }
@@ -137,26 +176,25 @@ impl Options {
         Ok(())
     }
 
-    fn server(&self, host: &str, is_sentinel: bool) -> Result<ConnectionInfo, Error> {
-        let lacks_port = host.ends_with(']') || !host.contains(':');
-        let port = if is_sentinel && lacks_port { format!(":{SENTINEL_PORT}") } else { "".into() };
-        let scheme = if self.is_tls { "rediss" } else { "redis" };
-        let fragment = if self.is_insecure { "#insecure" } else { "" };
-        let server = format!("{scheme}://{host}{port}{fragment}").into_connection_info();
-        Ok(server.map_err(bad_host)?.set_tcp_settings(tcp_settings()))
+    fn security(&self) -> Result<Security, Error> {
+        match (self.asks_for_tls, self.is_checked) {
+            (true, _) if self.refuses_tls => {
+                Err(bad("the option `ssl` cannot be false where TLS is asked for"))
+            }
+            (true, Some(false)) => Ok(Security::Unchecked),
+            (true, _) => Ok(Security::Checked),
+            (false, _) => Ok(Security::Plain),
+        }
     }
-}
-
-pub(super) fn tcp_settings() -> TcpSettings {
-    TcpSettings::default().set_nodelay(true)
 }
 
 #[test]
 fn defaults_and_escapes() {
-    let url = parse("rediss+sentinel://:p@ss%2F@a, [::1],b:7/my%20cache/3?sentinel_password=x");
-    let Url { servers, login, layout } = url.unwrap();
-    let servers = Vec::from_iter(servers.iter().map(|server| server.addr().to_string()));
-    assert_eq!(servers, ["a:26379", "::1:26379", "b:7"]);
+    let url =
+        parse("rediss+sentinel://:p@ss%2F@a, [::1],b:7/my%20cache/3?sentinel_password=x", false);
+    let Url { servers, login, layout, .. } = url.unwrap();
+    let hosts = [("a", 26_379), ("::1", 26_379), ("b", 7)];
+    assert_eq!(servers, hosts.map(|(host, port)| Server::Tcp((host.into(), port))));
     assert_eq!((login.username(), login.password(), login.db()), (None, Some("p@ss/"), 3));
     let Layout::Sentinel { service, login } = layout else { panic!("no Sentinel") };
     assert_eq!((&*service, login.password()), ("my cache", Some("x")));

@@ -25,6 +25,8 @@ pub(super) enum Verb<'a> {
     Increment(&'a Increment),
     Expire(&'a Expire),
     Delete(&'a Delete),
+    /// A delete in place of a set that the server has no room for.
+    Displace(&'a Put),
     /// A delete with no notice.
     Clear(Reach),
     /// A clear of a value that has this tag. The stamp is the one that the tag's set lists.
@@ -103,6 +105,9 @@ impl<'a> Verb<'a> {
             Self::Delete(Delete { reach, undo, notice, .. }) => {
                 Arguments { notice, ..Arguments::removing("delete", undo.unwrap_or(0), *reach) }
             }
+            Self::Displace(Put { notice, .. }) => {
+                Arguments { notice, ..Arguments::removing("delete", 0, Reach::All) }
+            }
             Self::Clear(reach) => Arguments::removing("delete", 0, reach),
             Self::Purge { digest, stamp, reach } => {
                 Arguments { bytes: digest, ..Arguments::removing("purge", stamp, reach) }
@@ -129,6 +134,7 @@ impl<'a> Verb<'a> {
             Self::Hold { .. }
             | Self::Expire(_)
             | Self::Delete(_)
+            | Self::Displace(_)
             | Self::Clear(_)
             | Self::Purge { .. }
             | Self::Unstore(_)

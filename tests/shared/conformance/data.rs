@@ -102,8 +102,9 @@ pub async fn limits_are_usable_and_enforced(fleet: &Fleet) {
         a.set(key.clone(), value((32 << 20) - 6)).await.unwrap_err(),
         a.get(&format!("{key}x")).await.unwrap_err(),
         a.delete(&format!("{key}x")).await.unwrap_err(),
-        a.get_or_load("loaded", || async move { Ok(value(33 << 20)) }).await.unwrap_err(),
     ];
-    assert_eq!(errors.map(|error| error.kind()), [ErrorKind::TooLarge; 4]);
+    assert_eq!(errors.map(|error| error.kind()), [ErrorKind::TooLarge; 3]);
+    let loaded = a.get_or_load("loaded", || async move { Ok(value(33 << 20)) }).await;
+    assert_eq!((loaded.unwrap().len(), b.get("loaded").await.unwrap()), (33 << 20, None));
     assert!(a.delete(&key).await.unwrap(), "a refused write loses nothing");
 }

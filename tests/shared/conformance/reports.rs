@@ -114,3 +114,21 @@ pub async fn listeners_share_a_backlog_and_a_slow_one_holds_up_only_its_own(flee
     writer.set(600, 1).await.unwrap();
     assert_eq!(others.next().await, Some((600, 1)));
 }
+
+pub async fn a_listener_that_is_aborted_or_panics_gives_its_report_back(fleet: &Fleet) {
+    let node = reporting(fleet, 0).await;
+    node.set_with(1, 1, ms(1)).await.unwrap();
+    for panics in [false, true] {
+        let mut listener = node.expirations().unwrap();
+        let (tell, told) = tokio::sync::oneshot::channel();
+        let task = tokio::spawn(async move {
+            _ = tell.send(listener.recv().await);
+            assert!(!panics, "a bug in the listener");
+            std::future::pending::<()>().await;
+        });
+        assert_eq!(timeout(ms(15_000), told).await, Ok(Ok(Some((1, 1)))));
+        task.abort();
+        task.await.unwrap_err();
+    }
+    assert_eq!(take(&mut reporting(fleet, 1).await.expirations().unwrap(), 1).await, [(1, 1)]);
+}

@@ -133,7 +133,6 @@ pub async fn limits_and_a_missing_setting_are_named(fleet: &Fleet) {
         let errors = [
             table.set(1, excess).await.unwrap_err(),
             table.update(&1, |_| excess).await.unwrap_err(),
-            table.get_or_load(&3, || async move { Ok(excess) }).await.unwrap_err(),
         ];
         assert!(
             errors

@@ -4,6 +4,7 @@ use ebbcache::{Store, StoreBuilder};
 
 use super::pki::{Authority, Identity, files};
 use super::{refused, works};
+use crate::fleet::ms;
 use crate::servers::process::{Process, free_port};
 use crate::servers::{postgres, redis};
 
@@ -64,6 +65,7 @@ async fn a_cluster_announces_addresses_while_its_certificate_names_the_host() {
         showing(builder.root_certificate(authority.pem()), &authority.issue("app"))
     };
     works(at("localhost")).await;
+    assert!(rustls::crypto::CryptoProvider::get_default().is_none(), "none was installed");
     refused(at("127.0.0.1"), &["not valid for name"]).await;
 }
 
@@ -115,7 +117,8 @@ async fn sslmode_means_what_it_does_in_libpq() {
         ("127.0.0.1", "prefer", None, None),
         ("127.0.0.1", "require", None, None),
         ("127.0.0.1", "require", Some(&stranger), Some("UnknownIssuer")),
-        ("127.0.0.1", "verify-ca", None, Some("UnknownIssuer")),
+        ("127.0.0.1", "verify-ca", None, Some("would pass any public certificate")),
+        ("localhost", "verify-full", None, Some("UnknownIssuer")),
         ("127.0.0.1", "verify-ca", Some(&authority), None),
         ("127.0.0.1", "verify-full", Some(&authority), Some("not valid for name")),
         ("localhost", "verify-full", Some(&authority), None),
@@ -131,6 +134,36 @@ async fn sslmode_means_what_it_does_in_libpq() {
     let plain = postgres::server(&[], &[]);
     refused(at(&plain, "127.0.0.1", "require"), &["does not support TLS"]).await;
     refused(Store::builder(&format!("{}?ssl=true", postgres::url(&plain))), &["support TLS"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nothing_that_asks_for_tls_gets_plain_text() {
+    let authority = Authority::new("ours");
+    let own = authority.issue("app");
+    let ([certificate, key, root], _folder) = files(&own, &authority);
+    let (plain, plain_redis) = (postgres::server(&[], &[]), redis::server(&[]));
+    let with = |rest: &str| Store::builder(&format!("{}{rest}", postgres::url(&plain)));
+    for builder in [
+        with("").root_certificate(authority.pem()),
+        with("?sslmode=prefer").root_certificate(authority.pem()),
+        with(&format!("?sslrootcert={root}")),
+        with(&format!("?sslcert={certificate}&sslkey={key}")),
+        with("?ssl=true&sslmode=allow"),
+        showing(with(""), &own),
+    ] {
+        refused(builder, &["does not support TLS"]).await;
+    }
+    refused(with("?ssl=true&sslmode=disable"), &["asks for TLS"]).await;
+
+    let with = |rest: &str| {
+        Store::builder(&format!("{}{rest}", redis::url(&plain_redis))).timeout(ms(100))
+    };
+    let certified = with("").root_certificate(authority.pem());
+    for builder in [with("?ssl_cert_reqs=required"), with("#insecure"), certified] {
+        refused(builder, &["if that port has no TLS"]).await;
+    }
+    refused(with("?ssl=false&ssl_cert_reqs=none"), &["cannot be false"]).await;
+    refused(with("?ssl_cert_reqs=required#insecure"), &["turns that off"]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

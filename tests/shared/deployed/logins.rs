@@ -131,7 +131,7 @@ async fn one_redis_conforms_for_a_user_who_can_do_no_harm() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_conforms_for_a_user_with_the_documented_rights() {
     let (nodes, url) = redis::cluster();
-    let user = format!("{} +cluster|slots +asking +ping", documented_user());
+    let user = format!("{} +cluster|slots +cluster|nodes +asking +ping", documented_user());
     nodes.iter().for_each(|node| run(node, &user));
     conformance::run(connect([&url.replace("://", "://app:password@"); 3], PATIENT_MS).await).await;
 }

@@ -1,6 +1,7 @@
 //! Servers as they are deployed: their URLs, logins, certificates and shapes.
 
 mod certificates;
+mod greedy_tags;
 mod logins;
 mod pki;
 mod schemas;

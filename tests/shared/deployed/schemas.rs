@@ -42,9 +42,10 @@ async fn the_least_role_conforms_in_a_schema_made_by_hand() {
     refused(builder(), &["may not create", "docs/postgres.md"]).await;
 
     let blocks = include_str!("../../../docs/postgres.md").split("```");
-    let [tables, more, schema] = Vec::from_iter(blocks.filter_map(|it| it.strip_prefix("sql")))[..]
+    let [tables, more, schema, _] =
+        Vec::from_iter(blocks.filter_map(|it| it.strip_prefix("sql")))[..]
     else {
-        panic!("the manual has three blocks of SQL")
+        panic!("the manual has four blocks of SQL")
     };
     run(&[schema, tables].concat()).await;
     let stores = try_join_all([(); 3].map(|()| builder().timeout(ms(PATIENT_MS)).connect())).await;

@@ -11,12 +11,17 @@ use super::op::{Class, Delivery, Op, Receipt, has_replaced_the_value};
 use super::pending::{Pending, Repeat, TargetKind};
 use super::schedule::Schedule;
 use crate::Error;
+use crate::store::codec::Envelope;
 use crate::store::contract::{
-    Kind, Lookup, Priority, Reply, Request, Response, Width, overloaded, unanswered,
+    Doubted, Kind, Lookup, Priority, Reply, Request, Response, Trouble, Width, overloaded,
+    unanswered,
 };
 
 /// A call that has waited this long is refused.
 pub(crate) const TIMEOUTS_PER_WAIT: u32 = 5;
+
+/// A call whose keys are migrating is sent again until it is this old.
+const TIMEOUTS_PER_MIGRATION: u32 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Caller {
@@ -38,7 +43,11 @@ pub(crate) struct Wakeups {
 pub(crate) struct Finished {
     pub(crate) deliveries: Vec<Delivery>,
     pub(crate) in_doubt: Vec<InDoubt>,
+    pub(crate) postponed: Vec<Postponed>,
 }
+
+/// A call that has done nothing, and is to be sent again in a moment.
+pub(crate) struct Postponed(Op);
 
 /// A write that has failed here, and that may still reach the server before its deadline.
 pub(crate) struct InDoubt(Op, Error);
@@ -184,6 +193,7 @@ impl Queue {
             Class::of(kind) == Class::Change || matches!(kind, Kind::Clear | Kind::Purge);
         let mut replies = replies.into_iter();
         let mut in_doubt = Vec::new();
+        let mut postponed = Vec::new();
         for op in ops {
             match replies.next() {
                 Some(Ok(response)) => {
@@ -194,11 +204,27 @@ impl Queue {
                 Some(Err(fault)) if is_write && fault.trouble.is_unanswered() && now < deadline => {
                     in_doubt.push(InDoubt(op, fault.error));
                 }
+                Some(Err(fault))
+                    if fault.trouble == Trouble::Migrating
+                        && now - op.since < self.timeout * TIMEOUTS_PER_MIGRATION =>
+                {
+                    postponed.push(Postponed(op));
+                }
                 Some(Err(fault)) => self.end_sent(op, Err(fault.error)),
                 None => self.end_sent(op, Err(unanswered())),
             }
         }
-        Finished { deliveries: std::mem::take(&mut self.wakeups.deliveries), in_doubt }
+        Finished { deliveries: std::mem::take(&mut self.wakeups.deliveries), in_doubt, postponed }
+    }
+
+    /// Each has kept its place ahead of its key's later changes.
+    pub(crate) fn resume(&mut self, calls: Vec<Postponed>, refusal: Option<Error>) {
+        for Postponed(op) in calls {
+            match &refusal {
+                Some(refusal) => self.end_sent(op, Err(refusal.clone())),
+                None => self.line_up(op),
+            }
+        }
     }
 
     /// Hides a value that a read has found, if a repeat will remove it or has just done so.
@@ -209,7 +235,8 @@ impl Queue {
                 .iter()
                 .any(|list| !list.is_empty() && list.will_remove(entry, stored, sent))
         {
-            return Response::Read(Lookup::Doubted(stored.stamp));
+            let is_reloadable = Envelope::of(&stored.bytes).is_reloadable;
+            return Response::Read(Lookup::Doubted(Doubted { stamp: stored.stamp, is_reloadable }));
         }
         response
     }

@@ -55,7 +55,7 @@ impl Class {
             Kind::Fill => Self::Fill,
             Kind::Hold | Kind::Settle => Self::Urgent,
             Kind::Clear | Kind::List | Kind::Checkout => Self::Page,
-            Kind::Read | Kind::Purge | Kind::Announce => Self::Plain,
+            Kind::Read | Kind::Purge | Kind::Conclude | Kind::Announce => Self::Plain,
         }
     }
 }

@@ -98,6 +98,7 @@ impl SimulatedRows {
                 self.remove(&purge.space, |row| has_tag(row) && row.is_reached(purge.reach));
                 self.is_endless(batch).then(|| vec![1])
             })),
+            Batch::Conclude(all) => all.answer_each(true),
             Batch::Hold(all) => all.answer_each(()),
             Batch::Announce(all) => all.answer_each(()),
             Batch::List(_) | Batch::Checkout(_) | Batch::Settle(_) => panic!("it is not simulated"),
@@ -133,7 +134,7 @@ impl SimulatedRows {
     fn increment(&mut self, Increment { put, by }: &Increment) -> Stored {
         let old = self.values.get(&name(&put.entry));
         let count = old.map_or(0, |row| decode_value::<i64>(&row.bytes).unwrap());
-        let bytes = encode_value(&(count + by), Envelope::default()).unwrap();
+        let bytes = encode_value(&(count + by), Envelope::default()).unwrap().bytes;
         self.store(&put.entry, &NewValue { bytes, ..put.value });
         self.values[&name(&put.entry)].stored()
     }

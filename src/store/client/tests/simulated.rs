@@ -188,6 +188,7 @@ impl Backend for SimulatedBackend {
             within(PROOF_LIFE, self.server.reach()).await?;
             self.liveness.heard();
             (session.prove)(Instant::now())?;
+            self.liveness.caught_up_to(Instant::now());
             _ = timeout(HEARTBEAT, self.liveness.probe.notified()).await;
         }
     }

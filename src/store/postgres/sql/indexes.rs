@@ -81,7 +81,8 @@ pub(crate) const RETIME_TAGS: &str = formatcp!(
 const SINCE_THE_MARK: &str = "ebbcache_notices WHERE prefix = $6 AND number > mark";
 
 /// Ends a fill's lease, unless the log `$6` has every invalidation since its mark, and none of
-/// them has one of its names. Each `IN` is placed so that PostgreSQL hashes its list.
+/// them has one of its names. Nor may `$7`, which has those that are under way. Each
+/// `IN` is placed so that PostgreSQL hashes its list.
 pub(crate) const REFUSE: &str = formatcp!(
     "WITH fills AS (SELECT * FROM {NAMED}), marks AS (SELECT DISTINCT mark FROM fills),
      refused AS (SELECT DISTINCT space, key, token FROM fills
@@ -90,7 +91,8 @@ pub(crate) const REFUSE: &str = formatcp!(
                        (SELECT count(*) FROM {SINCE_THE_MARK}))
             OR (mark, name) IN (SELECT mark, notice FROM marks, LATERAL (
                  SELECT DISTINCT notice FROM {SINCE_THE_MARK}
-                   AND (notice IN (SELECT name FROM fills)) IS TRUE) AS hits))
+                   AND (notice IN (SELECT name FROM fills)) IS TRUE) AS hits)
+            OR name IN (SELECT key FROM ebbcache_entries WHERE space = $7 AND expired_at > now()))
      UPDATE ebbcache_entries AS e SET lease = NULL, leased_until = NULL FROM refused
      WHERE e.space = ANY(ARRAY[refused.space]) AND e.key = refused.key AND lease = token"
 );
@@ -121,13 +123,15 @@ pub(crate) const ERASE: &str = formatcp!(
 );
 
 /// Looks at up to `$2` due reports of the table `$1`, and checks out for `$3` those whose values
-/// are not live. `$4` is how long reports are kept. It gives a row for each that it handled.
+/// are not live. `$4` is how long reports are kept, and `$5` is a floor. It gives
+/// a row for each that it handled.
 ///
 /// It waits for no lock, and puts off a report whose entry is locked. Removing the ended value
 /// stops a change that began earlier from keeping it alive.
 pub(crate) const CHECK_OUT: &str = formatcp!(
     "WITH due AS (SELECT space, key, stamp FROM ebbcache_expiries
-         WHERE space = $1 AND due_at <= now() AND expired_at > now() AND due_at < expired_at
+         WHERE space = $1 AND due_at >= $5 AND due_at <= now()
+           AND expired_at > now() AND due_at < expired_at
          ORDER BY space, due_at LIMIT $2 FOR UPDATE SKIP LOCKED),
      live AS (SELECT due.*, (SELECT true FROM {ITS_VALUE}) AS is_stored,
          (SELECT expired_at FROM {ITS_VALUE} FOR UPDATE SKIP LOCKED) AS ends FROM due),
@@ -154,9 +158,11 @@ pub(crate) const HOLD_REPORTS: &str = formatcp!(
     "UPDATE ebbcache_expiries AS r SET due_at = now() + span * {MS} FROM {ASKED} WHERE {IS_SETTLED}"
 );
 
-/// The tags' rows that are due for a look. `next` is null if a row's value is gone for good.
+/// The tags' rows that have fallen due for a look since `$1`. `next`
+/// is null if a row's value is gone for good.
 const DUE_TAGS: &str = formatcp!(
-    "WITH due AS (SELECT space, key, stamp, tag FROM ebbcache_tags WHERE expired_at <= now()
+    "WITH due AS (SELECT space, key, stamp, tag FROM ebbcache_tags
+         WHERE expired_at >= $1 AND expired_at <= now()
          ORDER BY expired_at LIMIT 2000 FOR UPDATE SKIP LOCKED),
      judged AS (SELECT due.*,
          (SELECT {LOOK_AGAIN} FROM {ITS_VALUE} AND {LOOK_AGAIN} > now()) AS next FROM due)"

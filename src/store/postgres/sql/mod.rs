@@ -108,7 +108,17 @@ pub(super) const FILL: &str = formatcp!(
 pub(super) const KEYS: &str = formatcp!(
     "SELECT space, key FROM ebbcache_entries WHERE space = $1 AND key >= $2 ORDER BY key LIMIT {PAGE}"
 );
-/// The same, and on into the later tables.
+/// For the entries of the table `$1` whose keys are the hashes `$2`, the ends of their values, as
+/// `long_keys` has them.
+pub(super) const LONG_KEYS: &str = "
+    SELECT key, substring(tail, greatest(octet_length(tail) - 3 - (
+        get_byte(tail, octet_length(tail) - 3) * 65536 + get_byte(tail, octet_length(tail) - 2) * 256
+        + get_byte(tail, octet_length(tail) - 1)), 1))
+    FROM (SELECT key, substring(value, greatest(octet_length(value) - 65539, 1)) AS tail
+          FROM ebbcache_entries
+          WHERE space = $1 AND key = ANY($2) AND expired_at > now() AND octet_length(value) > 3
+          OFFSET 0) AS tails";
+/// A `KEYS` that goes on into the later tables.
 pub(super) const KEYS_OF_ALL: &str = formatcp!(
     "SELECT space, key FROM ebbcache_entries WHERE (space, key) >= ($1, $2)
      ORDER BY space, key LIMIT {PAGE}"
@@ -222,16 +232,37 @@ pub(super) const DELETE: &str = formatcp!(
 pub(super) const ANNOUNCE: &str =
     formatcp!("WITH changed AS (SELECT space, key, token, true AS done FROM {ASKED}), {LOG_ALL}");
 
+/// Keeps the tags in these rows under way.
+pub(super) const KEEP_UNDER_WAY: &str = formatcp!(
+    "{HOLD_IF} true {LOCKED}
+     UPDATE ebbcache_entries AS e SET expired_at = {ENDS_AT} FROM held WHERE {IS_HELD}"
+);
+
+/// Logs tags again, and ends those that are still under way for the owner in their token.
+pub(super) const END_UNDER_WAY: &str = formatcp!(
+    "{HOLD_IF} stamp = asked.token {LOCKED},
+     changed AS (DELETE FROM ebbcache_entries AS e USING held WHERE {IS_HELD}
+         RETURNING e.space, e.key, token, true AS done),
+     {LOG_ALL}"
+);
+
 pub(super) const NOW: &str = "SELECT now()";
 
 /// Whether the server is read-only, and its time.
-pub(super) const GREET: &str = "SELECT current_setting('transaction_read_only') = 'on', now()";
+const STATE: &str = "SELECT current_setting('transaction_read_only') = 'on', now()";
+
+/// And whether the session got the name `$1` as it started. A pooler starts its sessions with no
+/// name or with its own, and gives them a client's name later.
+pub(super) const GREET: &str = formatcp!(
+    "{STATE}, EXISTS (SELECT 1 FROM pg_catalog.pg_settings
+         WHERE name = 'application_name' AND source = 'client' AND setting = $1)"
+);
 
 pub(super) const LATEST: &str = "SELECT latest FROM ebbcache_feeds WHERE prefix = $1";
 
 /// The notices after number `$2`. With none, one row still gives the first three columns.
 pub(super) const NOTICES: &str = formatcp!(
-    "{GREET}, coalesce(({LATEST}), 0), number, notice FROM (SELECT 1) AS one
+    "{STATE}, coalesce(({LATEST}), 0), number, notice FROM (SELECT 1) AS one
      LEFT JOIN (SELECT number, notice FROM ebbcache_notices
                 WHERE prefix = $1 AND number > $2 ORDER BY number LIMIT 4000) AS n ON true
      ORDER BY number"
@@ -240,14 +271,17 @@ pub(super) const NOTICES: &str = formatcp!(
 /// For PostgreSQL only: sends the payload `$2` on the channel `$1`.
 pub(super) const NOTIFY: &str = "SELECT count(pg_notify($1, $2)) > 0";
 
-/// For PostgreSQL only. Each statement is planned once, and by its indexes, since a table that is
+/// For a PostgreSQL session that is ours alone. Each statement is planned once
+///, and by its indexes, since a table that is
 /// empty now may be large in a moment. A session that waits for a lock does not notice that it was
-/// closed, so `$1` limits the wait. Settings that a server lacks are skipped.
+/// closed, so `$1` limits the wait. `$2` limits a wait for this node. Settings
+/// that a server lacks are skipped.
 pub(super) const SET_UP_SESSION: &str = "
     SELECT set_config(name, wanted, false) FROM pg_settings JOIN (VALUES
         ('lock_timeout', $1), ('plan_cache_mode', 'force_generic_plan'), ('jit', 'off'),
         ('enable_seqscan', 'off'), ('enable_bitmapscan', 'off'), ('enable_hashjoin', 'off'),
-        ('enable_mergejoin', 'off')
+        ('enable_mergejoin', 'off'), ('idle_in_transaction_session_timeout', $2),
+        ('default_transaction_isolation', 'read committed')
     ) AS settings (name, wanted) USING (name)";
 
 /// For PostgreSQL only: the tables to sweep, and the expired rows that each keeps.

@@ -52,7 +52,7 @@ end
 function verbs.delete(key, r, undo, least_age, _, _, notice)
   publish(notice)
   if r.stamp == NONE or is_reached(r, least_age) or r.stamp == undo and r.lease == undo then
-    redis.call('DEL', key)
+    remove(key)
   elseif end_lease(r) then
     rewrite_header(key, r)
   end
@@ -62,7 +62,7 @@ end
 function verbs.expire(key, r, _, ttl, idle, _, notice)
   publish(notice)
   if r.stamp == NONE then
-    redis.call('DEL', key)
+    remove(key)
     return 0
   end
   r.ends, r.idle = ttl == '' and 0 or now + ttl, tonumber(idle) or 0

@@ -57,17 +57,17 @@ end
 
 function verbs.purge(key, r, stamp, least_age, _, digest)
   if is_reached(r, least_age) and digests_of(key, r):find(digest, 1, true) then
-    return redis.call('DEL', key)
+    return remove(key)
   end
   -- The listed value has yet to be stored, by the load that has this lease.
   if r.lease == stamp and r.stamp ~= stamp then
-    if r.stamp == NONE then redis.call('DEL', key) elseif end_lease(r) then rewrite_header(key, r) end
+    if r.stamp == NONE then remove(key) elseif end_lease(r) then rewrite_header(key, r) end
   end
   return 0
 end
 
 function verbs.unstore(key, r, stamp)
-  return r.stamp == stamp and redis.call('DEL', key) or 0
+  return r.stamp == stamp and remove(key) or 0
 end
 
 function verbs.look()
@@ -85,15 +85,16 @@ end
 -- Gives the time at which it was to be forgotten.
 local function report(key, reports, stamp, forgotten)
   local was_forgotten = times_of(reports, stamp)
-  if not was_forgotten then forget_some(reports) end
   if was_forgotten ~= forgotten then set_times(reports, stamp, forgotten, 0) end
   if not was_forgotten then
     redis.call('HSET', reports, stamp, redis.call('GETRANGE', key, SIZE, -1))
+    forget_some(reports)
   end
   return was_forgotten or forgotten
 end
 
 local function edit(key, reports, receipt, verb, token, span, idle, bytes, notice, over, by, keep_for, receipt_life)
+  removed[key] = nil
   local r = open(key)
   local old = {r.stamp, digests_of(key, r), 0}
   local done, record = 1, receipt ~= key and redis.call('GET', receipt)
@@ -103,20 +104,22 @@ local function edit(key, reports, receipt, verb, token, span, idle, bytes, notic
       redis.call('SET', receipt, record or '', 'PX', receipt_life)
     end
   end
-  r = open(key)
+  r = removed[key] and blank() or open(key)
   local new, life = {r.stamp, digests_of(key, r), 0}, r.stamp ~= NONE and life_of(key, r) or -1
-  if reports ~= key and old[1] ~= NONE and (old[1] ~= r.stamp or life < 0) then
-    old[3] = unreport(reports, old[1]) and 1 or 0
-  end
   local old_life = life
   if keep_for ~= '' and life >= 0 and done == 1 then
     old_life = report(key, reports, r.stamp, now + life + keep_for) - keep_for - now
     new[3] = 1
   end
+  -- This comes last, since it may remove the hash.
+  if reports ~= key and old[1] ~= NONE and (old[1] ~= r.stamp or life < 0) then
+    old[3] = unreport(reports, old[1]) and 1 or 0
+  end
   return {done, old, new, life, old_life, record or '', now}
 end
 
 local replies = {}
+if #KEYS > 3 then check_room() end
 for i = 1, #KEYS / 3 do
   replies[i] = edit(KEYS[3 * i - 2], KEYS[3 * i - 1], KEYS[3 * i], unpack(ARGV, 10 * i - 8, 10 * i + 1))
 end

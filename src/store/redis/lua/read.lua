@@ -1,6 +1,7 @@
 -- Arguments: a lease's span, and each key's mode, token, unwanted stamp and room.
 -- Each key's reply: what was found, the record, its PTTL or its size, and the time.
 local span, replies = ARGV[1], {}
+if #KEYS > 1 then check_room() end
 for i, key in ipairs(KEYS) do
   local mode, token, unwanted, room = unpack(ARGV, 4 * i - 2, 4 * i + 1)
   local r, is_foreign = open(key)

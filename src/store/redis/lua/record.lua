@@ -66,6 +66,15 @@ local function life_until(deadline)
   return math.max(deadline - now, 1000)
 end
 
+-- While a slot migrates, a script fails if it touches a key that is not there, and it does not roll
+-- back. So nothing may follow on a key that has been removed, or whose last part has.
+local removed = {}
+
+local function remove(key)
+  removed[key] = true
+  return redis.call('DEL', key)
+end
+
 -- Starts the key's life anew, as at a read. An idle limit of 1 ms gets 2, for the same reason.
 local function arm(key, r)
   local life = r.ends > 0 and life_until(r.ends) or math.huge
@@ -76,6 +85,13 @@ end
 
 -- A full server lets a script go on writing once it has begun, so its first refusal stands for all.
 local refusal
+
+-- For a script with several steps, of which one may delete before another stores. It changes
+-- nothing.
+local function check_room()
+  local reply = redis.pcall('SETRANGE', KEYS[1], 0, '')
+  if type(reply) == 'table' and reply.err:find('OOM') then refusal = reply.err end
+end
 
 -- Gives 1, or the refusal if the server has no room. The old value goes in either case.
 -- Limits arrive as milliseconds, or as empty strings for none.
@@ -91,15 +107,15 @@ local function store(key, bytes, stamp, ttl, idle, undo)
       refusal = redis.pcall('SET', key, record, 'PX', life).err
     end
   end
-  if refusal or is_over then redis.call('DEL', key) end
+  if refusal or is_over then remove(key) end
   return not is_over and refusal or 1
 end
 
 -- False if the server has no room. A value beside the lease keeps its deadline.
 local function lease(key, r, token, span)
   r.lease, r.leased_until = span == '0' and NONE or token, now + span
-  if r.stamp == NONE and span == '0' then return redis.call('DEL', key) end
-  if r.stamp == NONE then return attempt('OOM', 'SET', key, header(r), 'PX', span) end
+  if r.stamp == NONE and span == '0' then return remove(key) end
+  if r.stamp == NONE then return not refusal and attempt('OOM', 'SET', key, header(r), 'PX', span) end
   if not attempt('OOM', 'SETRANGE', key, 0, header(r)) then return false end
   if r.ends > 0 and r.idle == 0 then
     redis.call('PEXPIRE', key, whole(life_until(math.max(r.ends, r.leased_until))))

@@ -12,7 +12,7 @@ use x509_cert::{Certificate, TbsCertificate, Version};
 
 #[derive(Debug)]
 pub(super) struct Verifier {
-    /// With none, any certificate passes, as under libpq's `prefer` and `require`.
+    /// With none, any certificate passes, as under `sslmode=require` and `#insecure`.
     pub(super) roots: Option<RootCertStore>,
     /// The roots that the user gave. A self-signed server shows one of these as its own.
     pub(super) given: Vec<CertificateDer<'static>>,
