@@ -219,7 +219,7 @@ impl Cache {
 
     /// One [`Table::invalidate_tag`] over all its tables that have tags, and for shared ones on
     /// every node. No table keeps a loaded value with the tag that was made from an entry which
-    /// this call removes from another.
+    /// this call removes from another, unless the two are on different stores.
     ///
     /// It can fail only if it has a shared table. The local tables are then done all the same, and
     /// the node repeats the rest when it can.

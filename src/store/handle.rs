@@ -197,12 +197,13 @@ impl Store {
         self.tier.invalidate_later(invalidation, reach);
     }
 
-    /// For a load that has just seen the log of tags at `position`. Afterwards this node has no
-    /// copy that an invalidation which had concluded by then was to remove.
-    pub(crate) async fn catch_up_with_tags(&self, position: LogPosition) -> Result<(), Error> {
-        if self.applied.load(SeqCst) != position {
+    /// For loads that have just seen the log of tags at these positions. Afterwards this node has
+    /// no copy that an invalidation which had concluded by then was to remove.
+    pub(crate) async fn catch_up_with_tags(&self, positions: &[LogPosition]) -> Result<(), Error> {
+        let applied = self.applied.load(SeqCst);
+        if let Some(position) = positions.iter().rev().find(|position| **position != applied) {
             self.catch_up().await?;
-            self.applied.store(position, SeqCst);
+            self.applied.store(*position, SeqCst);
         }
         Ok(())
     }

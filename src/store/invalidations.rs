@@ -6,7 +6,9 @@ use futures::future::{join_all, try_join_all};
 use scopeguard::{ScopeGuard, guard};
 use tokio::time::Instant;
 
-use super::contract::{Announce, Conclude, Invalidation, Reach, Space, Target, Token};
+use super::contract::{
+    Announce, Conclude, Invalidation, Logged, Reach, Space, Target, Token, new_token,
+};
 use super::handle::{EndsAtClose, Store};
 use super::tier;
 use crate::engine::invalidate_together;
@@ -125,13 +127,21 @@ pub(crate) fn invalidate_tag_in(
 
 /// Says whether the tag was under way in every table from start to end.
 async fn attempt(calls: &[Arc<Unfinished>], tag: &str) -> Result<bool, Error> {
+    let owner = new_token();
+    let logged = |call: &Arc<Unfinished>| {
+        let table = if calls.len() > 1 { Arc::default() } else { call.space().table.clone() };
+        Logged { digest: call.store.digest(tag), table, owner }
+    };
+    let logged = Vec::from_iter(calls.iter().map(logged));
+
     // 1. The stored values go. A store that fails holds up no other's.
     let mut purges = Vec::new();
-    for call in calls {
-        let Unfinished { store, invalidation } = &**call;
-        purges.push(tier::purge(&*store.tier, &invalidation.space, store.digest(tag), Reach::All));
+    for (call, logged) in calls.iter().zip(&logged) {
+        purges.push(tier::purge(&*call.store.tier, &call.invalidation.space, logged, Reach::All));
     }
-    let owners = join_all(purges).await.into_iter().collect::<Result<Vec<_>, _>>()?;
+    for purged in join_all(purges).await {
+        purged?;
+    }
 
     // 2. This node's copies go, now that none can come back from the store.
     let copies = |call: &Arc<Unfinished>| call.store.tier.feed().copies_of(&call.space().table);
@@ -148,9 +158,9 @@ async fn attempt(calls: &[Arc<Unfinished>], tag: &str) -> Result<bool, Error> {
         try_join_all(announcements).await?;
     }
     let mut conclusions = Vec::new();
-    for (call, owner) in calls.iter().zip(owners) {
-        let (space, digest, notice) = (call.space(), call.store.digest(tag), call.tags_notice());
-        conclusions.push(call.store.call_one(Conclude { space, digest, owner, notice }));
+    for (call, logged) in calls.iter().zip(logged) {
+        let conclude = Conclude { space: call.space(), logged, notice: call.tags_notice() };
+        conclusions.push(call.store.call_one(conclude));
     }
     Ok(!try_join_all(conclusions).await?.contains(&false))
 }

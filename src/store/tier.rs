@@ -7,8 +7,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::contract::{
-    Announce, Clear, Conclude, Cursor, Delete, Digest, EntryId, Invalidation, Operation, Purge,
-    Reach, Request, Response, Space, Target, Token, new_token, unanswered,
+    Announce, Clear, Conclude, Cursor, Delete, EntryId, Invalidation, Logged, Operation, Purge,
+    Reach, Request, Response, Space, Target, new_token, unanswered,
 };
 use super::feed::Feed;
 use crate::{Error, ErrorKind};
@@ -76,8 +76,9 @@ pub(super) async fn invalidate(
             call_one(store, delete).await.map(drop)
         }
         Target::Tag(digest, _) => {
-            let owner = purge(store, &space, digest, reach).await?;
-            let was_under_way = call_one(store, Conclude { space, digest, owner, notice }).await?;
+            let logged = Logged { digest, table: space.table.clone(), owner: new_token() };
+            purge(store, &space, &logged, reach).await?;
+            let was_under_way = call_one(store, Conclude { space, logged, notice }).await?;
             if was_under_way { Ok(()) } else { Err(log_was_lost()) }
         }
         Target::WholeTable => {
@@ -90,20 +91,19 @@ pub(super) async fn invalidate(
     }
 }
 
-/// Removes the values that have a tag, and leaves it under way. Gives the owner for its `Conclude`.
+/// Removes the values that have a tag, and leaves it under way.
 pub(super) async fn purge(
     store: &dyn Submit,
     space: &Arc<Space>,
-    digest: Digest,
+    logged: &Logged,
     reach: Reach,
-) -> Result<Token, Error> {
-    let owner = new_token();
+) -> Result<(), Error> {
     let mut next = Some(Cursor::new());
     while let Some(cursor) = next {
         let space = space.clone();
-        next = call_one(store, Purge { space, digest, owner, reach, cursor }).await?;
+        next = call_one(store, Purge { space, logged: logged.clone(), reach, cursor }).await?;
     }
-    Ok(owner)
+    Ok(())
 }
 
 pub(super) fn log_was_lost() -> Error {

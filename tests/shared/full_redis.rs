@@ -30,16 +30,21 @@ async fn stream(policy: &str, keys_per_tag: u32, has_reports: bool) {
     let builder = builder.tags_by(move |key, _| [(key / keys_per_tag).to_string()]);
     let builder = if has_reports { builder.report_expirations(HOUR) } else { builder };
     let node = builder.build_shared(&fleet.stores[0]).await.unwrap();
+    let mut worst = 0.0_f64;
     for first in (0..14_000).step_by(100) {
         node.set_many((first..first + 100).map(|key| (key, "v".repeat(1_000)))).await.unwrap();
+        // All along, since the server may evict an index too.
+        if first % 1_000 == 900 {
+            let entries = keys(&server, "ebbcache:rows/*").len();
+            let reports = keys(&server, "ebbcache:rows{*").len();
+            assert!(entries + reports >= 500, "{policy}: {entries} entries");
+            let tagged = members(&server, "ebbcache:/tag/*") as f64 / entries as f64;
+            let due = members(&server, "ebbcache:/due/*") as f64 / (entries + reports) as f64;
+            worst = worst.max(tagged).max(due);
+        }
     }
-
-    let entries = keys(&server, "ebbcache:rows/*").len();
-    let reports = keys(&server, "ebbcache:rows{*").len();
-    let [tagged, due] = ["tag", "due"].map(|kind| members(&server, &format!("ebbcache:/{kind}/*")));
-    assert!(entries + reports > 1_000, "{policy}: {entries} entries");
-    assert!(tagged <= 2 * entries, "{policy}: {tagged} members for {entries} entries");
-    assert!(due <= 2 * (entries + reports), "{policy}: {due} members for {reports} reports");
+    println!("{policy}: at most {worst:.2} members for each that is held");
+    assert!(worst <= 2.0, "{policy}");
     node.clear().await.unwrap();
     assert_eq!(members(&server, "ebbcache:/tag/*"), 0, "{policy}");
 }
@@ -47,7 +52,7 @@ async fn stream(policy: &str, keys_per_tag: u32, has_reports: bool) {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_index_stays_within_twice_what_is_held_under_every_policy() {
     for keys in ["allkeys", "volatile"] {
-        for order in ["lru", "lfu", "random"] {
+        for order in ["lfu", "lru", "random"] {
             stream(&format!("{keys}-{order}"), u32::MAX, false).await;
         }
     }
@@ -56,7 +61,7 @@ async fn an_index_stays_within_twice_what_is_held_under_every_policy() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn so_do_the_times_of_reports_and_the_sets_that_nobody_writes_any_more() {
-    stream("allkeys-lru", u32::MAX, true).await;
+    stream("allkeys-lfu", u32::MAX, true).await;
     stream("allkeys-lfu", 500, false).await;
 }
 

@@ -25,7 +25,7 @@ async fn updates_past_what_one_key_can_take_are_refused_for_that_key_alone() {
         updates.push(tokio::spawn(async move { node.update(&1, |count| count + 1).await }));
         tokio::task::coop::consume_budget().await;
     }
-    let last = updates.pop().unwrap().await.unwrap();
+    let last = timeout(ms(30_000), updates.pop().unwrap()).await.unwrap().unwrap();
     assert_eq!(node.upsert(2, HOUR, |_| 1).await.unwrap().value, 1);
 
     let results = timeout(ms(60_000), join_all(updates)).await.unwrap();

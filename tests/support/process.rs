@@ -66,10 +66,10 @@ impl Process {
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         let child =
             command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-        let child = self.child.insert(child);
+        self.child = Some(child);
         wait_for("a server to listen", || {
-            let has_ended = child.try_wait().unwrap().is_some();
-            assert!(!has_ended, "{}", std::fs::read_to_string(&path).unwrap());
+            let status = self.child.as_mut().and_then(|child| child.try_wait().unwrap());
+            assert!(status.is_none(), "{}", self.log());
             TcpStream::connect(("127.0.0.1", self.port)).is_ok()
         });
     }

@@ -1,6 +1,6 @@
 //! Asks the store until each key has a value, or goes to the fallback.
 
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -70,9 +70,8 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
             return;
         }
         let keys = Vec::from_iter(missing.iter().map(|position| &self.keys[*position]));
-        if let Some(latest) = keys.iter().rev().find_map(|key| self.leases.leased_at(key))
-            && self.node.store.catch_up_with_tags(latest).await.is_err()
-        {
+        let positions = Vec::from_iter(keys.iter().filter_map(|key| self.leases.leased_at(key)));
+        if self.node.store.catch_up_with_tags(&positions).await.is_err() {
             self.leases.release(keys).await;
         }
     }
@@ -216,8 +215,9 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
         let until =
             if foreign_tags.is_empty() { node.copy_deadline(asked, left) } else { NOT_KEPT };
         let has_only_a_closure = self.fallback.is_some() && node.loader.is_none();
-        claim.flight.is_from_store.store(self.job.purpose == Purpose::Miss, SeqCst);
-        claim.flight.wants_refresh.store(is_old && has_only_a_closure, SeqCst);
+        // Callers read these after the outcome, which orders them.
+        claim.flight.is_from_store.store(self.job.purpose == Purpose::Miss, Relaxed);
+        claim.flight.wants_refresh.store(is_old && has_only_a_closure, Relaxed);
         claim.land(Ok(Some(value)), Some(Freshness { age, until }));
         if is_old && node.loader.is_some() {
             Reader::new(&engine, node).refresh([claim.key.clone()], true);

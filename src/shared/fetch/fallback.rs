@@ -11,9 +11,12 @@ pub(crate) enum Fallback<K, V> {
     Caller(CallerLink<V>),
 }
 
+/// The way to the caller, and what goes with its handoff.
+type Unsent<V> = (oneshot::Sender<Handoff<V>>, TaskEnd<V>);
+
 pub(crate) struct CallerLink<V> {
     /// It is used once.
-    unsent: Mutex<Option<(oneshot::Sender<Handoff<V>>, TaskEnd<V>)>>,
+    unsent: Mutex<Option<Unsent<V>>>,
     /// Dropping it tells the caller that the task has ended.
     task_end: Mutex<Option<oneshot::Sender<V>>>,
 }

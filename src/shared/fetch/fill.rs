@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::channel::mpsc::UnboundedReceiver;
+use futures::{FutureExt, StreamExt};
 
 use super::fallback::Fallback;
 use super::task::{Fetch, NOT_KEPT};
@@ -41,7 +41,7 @@ impl<V> Unfilled<V> {
     }
 
     fn next_ready(&mut self) -> Option<(usize, Answer<V>)> {
-        self.waiting.try_recv().ok()
+        self.waiting.next().now_or_never().flatten()
     }
 }
 

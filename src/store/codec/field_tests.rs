@@ -1,6 +1,7 @@
 //! Values that one version of a type writes, and another reads or changes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -148,4 +149,19 @@ fn a_key_of_another_version_is_not_taken_for_one_of_this() {
     assert_eq!((decode_key::<Old>(&new), decode_key::<New>(&old)), (None, None));
     assert_eq!(decode_reported_key::<Old>(&new), None);
     assert_eq!(decode_reported_key(&old), Some(New { id: 1, note: None }));
+}
+
+#[test]
+fn one_version_changes_its_own_values_whatever_their_order_or_format() {
+    let squares = (0..8_u8).flat_map(|x| (0..8_u8).map(move |y| ((x, y), format!("{x} {y}"))));
+    let board = HashMap::<_, _>::from_iter(squares);
+    let played = changed(board.clone(), |it: &mut HashMap<(u8, u8), String>| it.clear());
+    assert!(played.unwrap().is_empty());
+    assert_eq!(changed(board.clone(), |_: &mut HashMap<(u8, u8), String>| {}).unwrap(), board);
+
+    let addresses = |first: u8| Vec::from_iter((first..first + 3).map(|n| IpAddr::from([n; 4])));
+    let stored = [vec![0xEB, 1], rmp_serde::to_vec_named(&addresses(1)).unwrap()].concat();
+    let made = encode_value(&addresses(2), Envelope::default()).unwrap();
+    let merged = keep_unknown_fields(&stored, &addresses(1), made).unwrap();
+    assert_eq!(decode_value(&merged.bytes), Some(addresses(2)));
 }

@@ -15,7 +15,14 @@ pub(super) type PathSet = HashSet<FieldPath, RandomState>;
 pub(super) const ROOT: FieldPath = 0;
 
 pub(super) fn path_to(parent: FieldPath, key: &ValueRef<'_>) -> FieldPath {
-    mix((parent, hash(key, ROOT, &PathSet::default())))
+    match key {
+        // The order counts in a key: `(1, 2)` and `(2, 1)` are two.
+        ValueRef::Array(parts) => parts.iter().fold(mix((parent, parts.len())), path_to),
+        ValueRef::Map(parts) => {
+            parts.iter().fold(mix(parent), |path, (name, part)| path_to(path_to(path, name), part))
+        }
+        _ => mix((parent, hash(key, ROOT, &PathSet::default()))),
+    }
 }
 
 /// A hash of the part at `path`, without the fields in `ignored`. It leaves out the order of lists

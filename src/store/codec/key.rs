@@ -18,13 +18,13 @@ const STRING_HEADER: usize = 5;
 
 /// Two keys that differ cannot both read back from the same bytes, and so never share an entry.
 pub(crate) fn encode_key<K: Eq + Serialize + DeserializeOwned>(key: &K) -> Result<Vec<u8>, Error> {
-    let bytes = write(key)?;
-    if read::<K>(&bytes).as_ref() != Some(key) {
+    let packed = pack_key(key)?;
+    if unpack::<K>(&packed[1..]).as_ref() != Some(key) {
         let cause = "the key does not read back as itself, so it could share another's entry; \
                      look for `untagged` variants that are stored alike, or a skipped field";
         return Err(Error::new(ErrorKind::Codec, cause));
     }
-    Ok(bytes)
+    spell(packed)
 }
 
 /// `None` unless these are the very bytes that this version of the type gives one of its keys.
@@ -43,9 +43,18 @@ pub(crate) fn decode_reported_key<K: Serialize + DeserializeOwned>(bytes: &[u8])
 }
 
 fn write(key: &impl Serialize) -> Result<Vec<u8>, Error> {
+    spell(pack_key(key)?)
+}
+
+/// `PACKED_KEY`, and the key's MessagePack.
+fn pack_key(key: &impl Serialize) -> Result<Vec<u8>, Error> {
     let packed = pack(key, Form::Binary, &[PACKED_KEY], 1 + STRING_HEADER + MAX_KEY_BYTES)?;
-    let key = packed.map(|packed| as_text(&packed[1..]).map_or(packed, String::into_bytes));
-    key.filter(|key| key.len() <= MAX_KEY_BYTES).ok_or_else(|| too_large("key", "64 KiB"))
+    packed.ok_or_else(|| too_large("key", "64 KiB"))
+}
+
+fn spell(packed: Vec<u8>) -> Result<Vec<u8>, Error> {
+    let key = as_text(&packed[1..]).map_or(packed, String::into_bytes);
+    if key.len() > MAX_KEY_BYTES { Err(too_large("key", "64 KiB")) } else { Ok(key) }
 }
 
 fn as_text(mut packed: &[u8]) -> Option<String> {

@@ -14,7 +14,7 @@ use crate::{BoxError, Error, ErrorKind};
 pub(super) const MAX_VALUE_BYTES: usize = 32 << 20;
 
 /// Each is a byte that marks the value as ours, and the format's number.
-const FORMAT_1: [u8; 2] = [0xEB, 1];
+pub(super) const FORMAT_1: [u8; 2] = [0xEB, 1];
 pub(super) const FORMAT_2: [u8; 2] = [0xEB, 2];
 
 /// What a shared table's keys and values must be.

@@ -6,13 +6,16 @@ use rmpv::ValueRef;
 use rmpv::decode::read_value_ref;
 use rmpv::encode::write_value_ref;
 
-use super::fields::{PathSet, Paths, ROOT, each_field, path_to};
+use super::fields::{PathSet, Paths, ROOT, each_field, hash, path_to};
 use super::fingerprint::fingerprint;
 use super::merge::Merge;
-use super::packing::{too_large, unserializable};
+use super::packing::{Form, pack, too_large, unserializable};
 use super::readable;
-use super::value::{Encoded, FORMAT_2, MAX_VALUE_BYTES, Serde, unwrap, write};
+use super::value::{Encoded, FORMAT_1, FORMAT_2, MAX_VALUE_BYTES, Serde, unwrap, write};
 use crate::{Error, ErrorKind};
+
+/// The most names of unknown fields that are tried one by one.
+const MOST_NAMES: usize = 64;
 
 /// Whether `value`, which was decoded from `stored`, has a field that its writer did not have.
 pub(crate) fn lacks_fields<V: Serde>(stored: &[u8], value: &V) -> bool {
@@ -52,21 +55,35 @@ pub(crate) fn keep_unknown_fields<V: Serde>(
     old: &V,
     new: Encoded<V>,
 ) -> Result<Encoded<V>, Error> {
-    let seen = write(old, &FORMAT_2)?;
-    let seen = &seen[FORMAT_2.len()..];
-    let (Some((_, mut stored_trailer)), Some((_, packed))) = (unwrap(stored), unwrap(&new.bytes))
+    let (Some((format, mut stored_trailer)), Some((_, packed))) =
+        (unwrap(stored), unwrap(&new.bytes))
     else {
         return Ok(new);
     };
+    let seen = write(old, &FORMAT_2)?;
+    let seen = &seen[FORMAT_2.len()..];
     if stored_trailer == seen {
         return Ok(new);
     }
     let header = &new.bytes[..new.bytes.len() - packed.len()];
-    let stored = parse(&mut stored_trailer)?;
-    let (seen, made) = (parse(&mut &seen[..])?, parse(&mut &packed[..])?);
-
+    let (stored, seen) = (parse(&mut stored_trailer)?, parse(&mut &seen[..])?);
     let (stored_paths, seen_paths) = (Paths::of(&stored), Paths::of(&seen));
-    let dropped = stored_paths.without(&seen_paths);
+    let mut dropped = stored_paths.without(&seen_paths);
+    let is_whole = if *format == FORMAT_1 {
+        // Some types have other fields in that form, as an address has.
+        let binary = pack(old, Form::Binary, &[], 2 * MAX_VALUE_BYTES)?.unwrap_or_default();
+        dropped = stored_paths.without(&Paths::of(&parse(&mut &binary[..])?));
+        dropped.is_empty()
+    } else {
+        // A hash map differs only in its order.
+        dropped.is_empty() && hash(&stored, ROOT, &dropped) == hash(&seen, ROOT, &dropped)
+    };
+    let skipped_there: BTreeSet<&str> = rmp_serde::from_slice(stored_trailer).unwrap_or_default();
+    if is_whole && skipped_there.is_empty() {
+        return Ok(new);
+    }
+
+    let made = parse(&mut &packed[..])?;
     let unshared = dropped.iter().copied().chain(seen_paths.without(&stored_paths)).collect();
     let expected = fingerprint(&new.read_back).map_err(unserializable)?;
     // `None` if this version would read the result as another value than the one that it made.
@@ -82,10 +99,11 @@ pub(crate) fn keep_unknown_fields<V: Serde>(
     };
     let mut bytes = match carrying(&dropped)? {
         Some(bytes) => bytes,
+        None if dropped.is_empty() => return Ok(new),
         // This version reads some of those fields after all, as it does one under an `alias`.
         None => {
             let mut unknown = PathSet::default();
-            for paths in by_name(&stored, &dropped) {
+            for paths in by_name(&stored, &dropped)? {
                 if carrying(&paths)?.is_some() {
                     unknown.extend(paths);
                 }
@@ -97,7 +115,7 @@ pub(crate) fn keep_unknown_fields<V: Serde>(
         return Err(too_large("value", "32 MiB"));
     }
 
-    let mut skipped: BTreeSet<&str> = rmp_serde::from_slice(stored_trailer).unwrap_or_default();
+    let mut skipped = skipped_there;
     skipped.extend(expected.skipped);
     if !skipped.is_empty() {
         rmp_serde::encode::write(&mut bytes, &skipped).map_err(unserializable)?;
@@ -110,15 +128,18 @@ fn parse<'a>(packed: &mut &'a [u8]) -> Result<ValueRef<'a>, Error> {
     read_value_ref(packed).map_err(unserializable)
 }
 
-/// Groups these paths of a value by their last keys. A type has few names, however large its value.
-fn by_name(value: &ValueRef<'_>, paths: &PathSet) -> impl Iterator<Item = PathSet> + use<> {
+/// Groups these paths of a value by their last keys.
+fn by_name(value: &ValueRef<'_>, paths: &PathSet) -> Result<Vec<PathSet>, Error> {
     let mut groups = HashMap::<_, PathSet>::new();
     each_field(value, ROOT, &mut |path, key| {
         if paths.contains(&path) {
             groups.entry(path_to(ROOT, key)).or_default().insert(path);
         }
     });
-    groups.into_values()
+    if groups.len() > MOST_NAMES {
+        return Err(cannot_keep());
+    }
+    Ok(groups.into_values().collect())
 }
 
 fn cannot_keep() -> Error {

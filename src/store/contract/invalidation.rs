@@ -78,8 +78,24 @@ impl Reach {
 }
 
 /// What a store's log calls the invalidation of a tag in a table. The name is empty for all tables.
-pub(crate) fn logged_name(digest: &Digest, table: &str) -> Vec<u8> {
+fn logged_name(digest: &Digest, table: &str) -> Vec<u8> {
     [digest, table.as_bytes()].concat()
+}
+
+/// One invalidation of a tag, as a store's log knows it.
+#[derive(Clone)]
+pub(crate) struct Logged {
+    pub(crate) digest: Digest,
+    /// Empty if it is in all tables or in several. The steps of each then keep it under way in all.
+    pub(crate) table: Arc<str>,
+    /// Of several invalidations with one name, the last to begin keeps that under way.
+    pub(crate) owner: Token,
+}
+
+impl Logged {
+    pub(crate) fn name(&self) -> Vec<u8> {
+        logged_name(&self.digest, &self.table)
+    }
 }
 
 /// The logged names of all the invalidations that reach a value with these tags.

@@ -10,7 +10,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::invalidation::{Digest, Reach};
+use super::invalidation::{Logged, Reach};
 use super::space::{EntryId, Space};
 use super::token::Token;
 
@@ -148,9 +148,7 @@ pub(crate) struct Clear {
 /// no value with it is filled until a `Conclude`, or until the steps have stopped for long.
 pub(crate) struct Purge {
     pub(crate) space: Arc<Space>,
-    pub(crate) digest: Digest,
-    /// Names the invalidation. Of several for one tag, the last to begin keeps it under way.
-    pub(crate) owner: Token,
+    pub(crate) logged: Logged,
     pub(crate) reach: Reach,
     pub(crate) cursor: Cursor,
 }
@@ -159,8 +157,7 @@ pub(crate) struct Purge {
 /// under way throughout, which it was not if the server has evicted its log.
 pub(crate) struct Conclude {
     pub(crate) space: Arc<Space>,
-    pub(crate) digest: Digest,
-    pub(crate) owner: Token,
+    pub(crate) logged: Logged,
     pub(crate) notice: Vec<u8>,
 }
 

@@ -15,7 +15,7 @@ use crate::store::codec::Envelope;
 use crate::store::contract::{
     Checkout, Clear, Conclude, Cursor, Delete, Digest, EncodedKey, EntryId, Expire, Fill, Hold,
     KeyPage, LEASE, LogPosition, Lookup, NewValue, Purge, Put, Read, ReadMode, ReportPage, Space,
-    StoredExpiry, Swap, Token, logged_name, names_reaching,
+    StoredExpiry, Swap, Token, names_reaching,
 };
 use crate::tags::Bookmark;
 use crate::{Expiry, Table};
@@ -205,8 +205,9 @@ impl MemoryEntries {
     }
 
     /// It takes one step.
-    pub(super) fn purge(&mut self, Purge { space, digest, owner, .. }: &Purge) -> Option<Cursor> {
-        self.under_way.insert(logged_name(digest, &space.table), *owner);
+    pub(super) fn purge(&mut self, Purge { space, logged, .. }: &Purge) -> Option<Cursor> {
+        self.under_way.insert(logged.name(), logged.owner);
+        let digest = &logged.digest;
         for path in self.tagged_paths.iter().filter(|path| space.covers(path.as_bytes())) {
             let unreport = |(_, key): &FullKey, record: &Record| {
                 self.reports.remove(path, key, record.stamp);
@@ -218,17 +219,15 @@ impl MemoryEntries {
     }
 
     /// It has no log to lose.
-    pub(super) fn conclude(
-        &mut self,
-        Conclude { space, digest, owner, notice }: &Conclude,
-    ) -> bool {
-        let name = logged_name(digest, &space.table);
-        if self.under_way.get(&name) == Some(owner) {
+    pub(super) fn conclude(&mut self, Conclude { space, logged, notice }: &Conclude) -> bool {
+        let name = logged.name();
+        if self.under_way.get(&name) == Some(&logged.owner) {
             self.under_way.remove(&name);
         }
-        for path in self.tagged_paths.iter().filter(|path| space.covers(path.as_bytes())) {
+        let is_reached = |path: &&Arc<str>| logged.table.is_empty() || **path == space.path;
+        for path in self.tagged_paths.iter().filter(is_reached) {
             // Ending it logs the tag, for the leases that were granted meanwhile.
-            drop(self.records.engine.begin_invalidation(&inner_tag(path, digest)));
+            drop(self.records.engine.begin_invalidation(&inner_tag(path, &logged.digest)));
         }
         self.concluded += 1;
         self.announce(notice);

@@ -12,7 +12,9 @@ use super::indexed::entries;
 use super::long_keys::{full_key, is_hashed};
 use super::sql::{self, indexes};
 use super::state::Postgres;
-use crate::store::contract::{Clear, Cursor, KeyPage, List, PAGE, Purge, Reach, Reply, Space};
+use crate::store::contract::{
+    Clear, Cursor, KeyPage, List, Logged, PAGE, Purge, Reach, Reply, Space,
+};
 
 /// The most keys over 1,024 bytes in a page of a list, which so stays under 5 MiB.
 const LONG_KEYS_PER_PAGE: usize = 64;
@@ -143,7 +145,7 @@ impl Postgres {
         let starts = Vec::from_iter(purges.iter().map(|purge| start(&purge.space, &purge.cursor)));
         let most = PAGE.div_ceil(purges.len());
         let arrays = Arrays::default()
-            .column(Type::BYTEA_ARRAY, purges, |purge| &purge.digest[..])
+            .column(Type::BYTEA_ARRAY, purges, |purge| &purge.logged.digest[..])
             .column(Type::TEXT_ARRAY, &starts, |(path, _)| path)
             .column(Type::BYTEA_ARRAY, &starts, |(_, key)| *key)
             .column(Type::TEXT_ARRAY, purges, |Purge { space, .. }| {
@@ -159,7 +161,7 @@ impl Postgres {
         for row in &found {
             let (path, key) = place_in(row)?;
             let nth = row.try_get::<_, i64>(2)? as usize - 1;
-            let Purge { space, digest, reach, .. } = purges[nth];
+            let Purge { space, logged: Logged { digest, .. }, reach, .. } = purges[nth];
             let span = reach.least_age(now);
             rows.push(Asked { span, bytes: Some(digest.into()), ..Asked::at(space, path, key) });
             counts[nth] += 1;

@@ -68,8 +68,9 @@ pub(super) fn configure(url: &Extras, settings: &StoreSettings) -> Result<(SslMo
     let has_authority = root.is_some() || uses_system;
     let asks_for_tls = has_authority || own.is_some() || url.asks_for_tls;
     let drivers_mode = match mode {
-        "disable" if url.asks_for_tls => {
-            return Err(bad_url("its `ssl` asks for TLS, and its `sslmode` disables that"));
+        // As in libpq, this mode ignores the URL's own files.
+        "disable" if url.asks_for_tls || root.is_some() || own.is_some() => {
+            return Err(bad_url("`ssl` or a certificate asks for TLS, and sslmode disables it"));
         }
         "disable" => SslMode::Disable,
         "allow" | "prefer" if !asks_for_tls => SslMode::Prefer,

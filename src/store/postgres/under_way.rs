@@ -9,15 +9,13 @@ use super::arrays::{Arrays, Asked, asked, asked_in_order, lock_order, one_for_ea
 use super::dialer::SqlConnection;
 use super::sql;
 use super::state::Postgres;
-use crate::store::contract::{
-    Conclude, Purge, Reply, Space, TIMEOUTS_PER_STEP, Token, logged_name,
-};
+use crate::store::contract::{Conclude, Logged, Purge, Reply, Space, TIMEOUTS_PER_STEP, Token};
 
 /// A table, a logged name and an owner.
 type Tagged<'a> = (&'a Space, Vec<u8>, Token);
 
-fn tagged(purge: &Purge) -> Tagged<'_> {
-    (&purge.space, logged_name(&purge.digest, &purge.space.table), purge.owner)
+fn tagged<'a>(space: &'a Space, logged: &Logged) -> Tagged<'a> {
+    (space, logged.name(), logged.owner)
 }
 
 impl Postgres {
@@ -30,13 +28,13 @@ impl Postgres {
     ) -> Reply<()> {
         let (firsts, later): (Vec<&Purge>, _) = purges.iter().partition(|it| it.cursor.is_empty());
         if !firsts.is_empty() {
-            let tags = Vec::from_iter(firsts.into_iter().map(tagged));
+            let tags = Vec::from_iter(firsts.iter().map(|it| tagged(&it.space, &it.logged)));
             let rows = self.rows_of(&tags);
             let arrays = self.with_names(asked(&one_for_each_key(&rows)), &rows, deadline);
             self.query(client, sql::SET, &arrays.parameters()).await?;
         }
         if !later.is_empty() {
-            let tags = Vec::from_iter(later.into_iter().map(tagged));
+            let tags = Vec::from_iter(later.iter().map(|it| tagged(&it.space, &it.logged)));
             let rows = self.rows_of(&tags);
             let arrays = asked(&one_for_each_key(&rows));
             self.query(client, sql::KEEP_UNDER_WAY, &arrays.parameters()).await?;
@@ -50,10 +48,7 @@ impl Postgres {
         conclusions: &[&Conclude],
         deadline: SystemTime,
     ) -> Reply<()> {
-        let mut tags = Vec::new();
-        for Conclude { space, digest, owner, .. } in conclusions {
-            tags.push((&**space, logged_name(digest, &space.table), *owner));
-        }
+        let tags = Vec::from_iter(conclusions.iter().map(|it| tagged(&it.space, &it.logged)));
         let rows = self.rows_of(&tags);
         // Of two for one tag, either may be its owner.
         let order = lock_order(&rows);

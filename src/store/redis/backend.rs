@@ -13,7 +13,7 @@ use super::state::Redis;
 use super::verbs::{EntryEdit, Verb};
 use crate::store::contract::{
     Add, Announce, Answers, Backend, Batch, Create, Fault, Liveness, Outgoing, PROOF_LIFE,
-    Priority, Reply, Session, Set, Trouble, Width, within,
+    Priority, Reply, Session, Trouble, Width, within,
 };
 
 /// Round trips share one connection, so this bounds only what the server has to buffer.
@@ -35,11 +35,7 @@ impl Redis {
                 all.answer_or_fail(self.change(on, edits.collect()).await?)
             }
             Batch::Hold(all) => all.answer_or_fail(self.hold(on, &all).await?),
-            Batch::Set(all) => {
-                let edits = all.iter().map(|Set(put)| EntryEdit::new(&put.entry, Verb::Set(put)));
-                let replies = self.change(on, edits.collect()).await?;
-                all.answer_or_fail(replies.into_iter().map(|reply| reply.map(drop)))
-            }
+            Batch::Set(all) => all.answer_or_fail(self.set(on, &all).await?),
             Batch::Add(all) => {
                 let edits = all.iter().map(|Add(put)| EntryEdit::new(&put.entry, Verb::Add(put)));
                 all.answer_or_fail(self.change(on, edits.collect()).await?)

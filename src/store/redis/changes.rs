@@ -1,19 +1,32 @@
-//! Chooses the script for some changes, and runs the one that touches only an entry's own key.
+//! Chooses the script for some changes, and runs those that touch only an entry's own key.
 
 use std::sync::LazyLock;
 
 use redis::{Cmd, Value};
 
 use super::connection::{TimedConnection, refusal};
-use super::names::Naming;
-use super::script::{Script, ScriptStep};
+use super::names::{Naming, entry_key};
+use super::script::{Script, ScriptStep, Span};
 use super::state::Redis;
 use super::verbs::{EntryEdit, Verb};
-use crate::store::contract::{Hold, Reply};
+use crate::store::contract::{Hold, NewValue, Put, Reply, Set};
 
 static CHANGE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(&[include_str!("lua/change.lua"), include_str!("lua/change_each.lua")])
 });
+
+static SET: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("lua/set_each.lua")]));
+
+impl ScriptStep for &Set {
+    fn add_keys(&self, command: &mut Cmd, _: Naming) {
+        command.arg(entry_key(&self.0.entry));
+    }
+
+    fn add_arguments(&self, command: &mut Cmd) {
+        let Put { value: NewValue { bytes, expiry, stamp }, notice, .. } = &self.0;
+        command.arg((&stamp.to_be_bytes(), Span(expiry.ttl), Span(expiry.idle), bytes, notice));
+    }
+}
 
 impl ScriptStep for EntryEdit<'_> {
     fn add_keys(&self, command: &mut Cmd, _: Naming) {
@@ -44,6 +57,16 @@ impl Redis {
             return self.change_indexed(on, edits).await;
         }
         self.change_plainly(on, &edits).await
+    }
+
+    pub(super) async fn set(&self, on: &TimedConnection, sets: &[&Set]) -> Reply<Vec<Reply<()>>> {
+        if sets.iter().any(|Set(put)| put.entry.space.is_indexed()) {
+            let edits = sets.iter().map(|Set(put)| EntryEdit::new(&put.entry, Verb::Set(put)));
+            let replies = self.change_indexed(on, edits.collect()).await?;
+            return Ok(replies.into_iter().map(|reply| reply.map(drop)).collect());
+        }
+        let replies = self.run_script(on, &SET, &self.channel, sets).await?;
+        Ok(replies.into_iter().map(|reply| outcome(reply?).map(drop)).collect())
     }
 
     pub(super) async fn hold(

@@ -60,11 +60,18 @@ impl Redis {
             // First through every primary, and then through each in turn. One that has died may
             // have taken notices with it.
             let mut turns = primaries.chunks(1).cycle();
-            let mut senders = &primaries[..];
+            let mut all = primaries.clone();
+            let mut listed = Instant::now();
+            let mut is_first = true;
             loop {
-                if self.liveness.is_awaited.swap(false, SeqCst) {
-                    senders = &primaries;
+                // Only the messages from one primary keep their order, so catching up takes all.
+                let is_awaited = self.liveness.is_awaited.swap(false, SeqCst);
+                if is_awaited && listed.elapsed() > HEARTBEAT {
+                    all = within(PROOF_LIFE, urgent.primaries()).await?;
+                    listed = Instant::now();
                 }
+                let is_through_all = std::mem::take(&mut is_first) || is_awaited;
+                let senders = if is_through_all { &all } else { turns.next().unwrap_or_default() };
                 let asked = Instant::now();
                 within(PROOF_LIFE, self.beat(&urgent, senders, &echo)).await?;
                 for _ in senders {
@@ -77,12 +84,10 @@ impl Redis {
                     })?;
                 }
                 (session.prove)(asked)?;
-                // Only the messages from one primary keep their order.
-                if senders.len() == primaries.len() {
+                if is_through_all {
                     self.liveness.caught_up_to(asked);
                 }
                 _ = timeout_at(asked + HEARTBEAT, self.liveness.probe.notified()).await;
-                senders = turns.next().unwrap_or_default();
             }
         };
         tokio::select! {

@@ -19,6 +19,14 @@ enum Enlisted {
     NoRoom,
 }
 
+/// For a fault that comes after the entry has changed.
+fn not_to_be_resent(fault: Fault) -> Fault {
+    match fault.trouble {
+        Trouble::Migrating => Fault { trouble: Trouble::Refused, ..fault },
+        _ => fault,
+    }
+}
+
 impl Redis {
     /// Atomic changes of other tables come here too, and have only the middle step.
     pub(super) async fn change_indexed(
@@ -68,7 +76,7 @@ impl Redis {
         // 3. Bring the indexes in line with what the entries now hold.
         let mut unlisted = Vec::new();
         let mut shortened = Vec::new();
-        let confirmed = self.on_sets::<i64>(on, steps).await?;
+        let confirmed = self.on_sets::<i64>(on, steps).await.map_err(not_to_be_resent)?;
         for ((nth, stamp), confirmed) in new_stamps.into_iter().zip(confirmed) {
             match confirmed {
                 Ok(found) if found.contains(&GONE) => {
@@ -77,11 +85,7 @@ impl Redis {
                 Ok(found) if found.contains(&MOVED_SOONER) => {
                     shortened.push(wanted[nth].with_verb(Verb::Look));
                 }
-                // The entry has changed, so the call must not be sent again.
-                Err(Fault { error, trouble: Trouble::Migrating }) if stamp != 0 => {
-                    replies[nth] = Err(Fault { error, trouble: Trouble::Refused });
-                }
-                Err(fault) if stamp != 0 => replies[nth] = Err(fault),
+                Err(fault) if stamp != 0 => replies[nth] = Err(not_to_be_resent(fault)),
                 Ok(_) | Err(_) => {}
             }
         }

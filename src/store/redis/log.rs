@@ -9,7 +9,7 @@ use super::names::{Naming, log_key};
 use super::script::{Script, ScriptStep};
 use super::state::Redis;
 use crate::store::contract::{
-    Conclude, LogPosition, Reply, TIMEOUTS_PER_STEP, Token, logged_name, millis, new_token,
+    Conclude, LogPosition, Reply, TIMEOUTS_PER_STEP, Token, millis, new_token,
 };
 
 static LOG: LazyLock<Script> = LazyLock::new(|| Script::new(&[include_str!("lua/log.lua")]));
@@ -54,9 +54,8 @@ impl Redis {
         conclusions: &[&Conclude],
     ) -> Reply<Vec<Reply<bool>>> {
         let mut steps = Vec::new();
-        for Conclude { space, digest, owner, notice } in conclusions {
-            let name = logged_name(digest, &space.table);
-            let step = self.log_step("conclude", log_number(*owner), name);
+        for Conclude { logged, notice, .. } in conclusions {
+            let step = self.log_step("conclude", log_number(logged.owner), logged.name());
             steps.push(vec![LogStep { channel: &self.channel, notice, ..step }]);
         }
         let replies = self.on_log(on, steps).await?;

@@ -14,8 +14,9 @@ use redis::{
     Arg, AsyncConnectionConfig, Cmd, ConnectionAddr, IntoConnectionInfo, Pipeline,
     RedisConnectionInfo, RedisFuture, RedisResult, Value,
 };
+use scopeguard::ScopeGuard;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::task::AbortHandle;
 
 use crate::store::contract::new_token;
 
@@ -26,7 +27,7 @@ pub(super) type Address = (String, u16);
 pub(crate) struct NodeConnection {
     multiplexed: MultiplexedConnection,
     /// The last clone closes the stream, even in the middle of a transfer.
-    _open: Arc<DropGuard>,
+    _driver: Arc<ScopeGuard<AbortHandle, fn(AbortHandle)>>,
     /// This clone's next command has been redirected here with `ASK`.
     is_asking: bool,
 }
@@ -39,9 +40,9 @@ impl NodeConnection {
         let untimed = AsyncConnectionConfig::new().set_response_timeout(None);
         let (multiplexed, driver) =
             MultiplexedConnection::new_with_config(login, stream, untimed).await?;
-        let closed = CancellationToken::new();
-        tokio::spawn(closed.clone().run_until_cancelled_owned(driver));
-        Ok(Self { multiplexed, _open: Arc::new(closed.drop_guard()), is_asking: false })
+        let stop: fn(AbortHandle) = |driver| driver.abort();
+        let driver = scopeguard::guard(tokio::spawn(driver).abort_handle(), stop);
+        Ok(Self { multiplexed, _driver: Arc::new(driver), is_asking: false })
     }
 }
 

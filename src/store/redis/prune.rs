@@ -1,6 +1,6 @@
 //! Takes members out of the indexes once their values are gone, as after an eviction.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
@@ -72,13 +72,13 @@ impl ScriptStep for HeldStep<'_> {
 }
 
 impl Redis {
-    /// Counts a round trip's new members. If a round is due, it gives the sets of some.
+    /// Counts a round trip's new members. If a round is due, it gives the set of each of some.
     pub(super) fn sets_to_prune(&self, members: &[Vec<SetStep>]) -> Option<Vec<Vec<u8>>> {
         if !self.pruner.note_members(members.iter().map(Vec::len).sum()) {
             return None;
         }
         let some = fastrand::choose_multiple(members.iter().flatten(), MOST_SETS);
-        let mut sets = Vec::from_iter(BTreeSet::from_iter(some.iter().map(|it| it.key.clone())));
+        let mut sets = Vec::from_iter(some.iter().map(|member| member.key.clone()));
         fastrand::shuffle(&mut sets);
         Some(sets)
     }
@@ -89,12 +89,17 @@ impl Redis {
         _ = timeout(spare_time, self.prune_round(on, written)).await;
     }
 
-    async fn prune_round(&self, on: &TimedConnection, mut sets: Vec<Vec<u8>>) -> Reply<()> {
+    async fn prune_round(&self, on: &TimedConnection, mut picks: Vec<Vec<u8>>) -> Reply<()> {
         let mut search = self.pruner.search.lock().await;
         let Some(looks) = self.pruner.begin_round() else { return Ok(()) };
-        let most_sets = (looks / LOOKS_PER_SET).clamp(1, MOST_SETS);
-        sets.truncate(most_sets);
-        let count = looks / sets.len().max(1);
+        picks.truncate((looks / LOOKS_PER_SET).max(1));
+        // A set's share of the looks is its share of the new members.
+        let each = looks / picks.len().max(1);
+        let mut shares = BTreeMap::<_, usize>::new();
+        for set in picks {
+            *shares.entry(set).or_default() += each;
+        }
+        let (mut sets, mut counts): (Vec<_>, Vec<_>) = shares.into_iter().unzip();
 
         if search.found.is_empty() {
             let cursor = std::mem::take(&mut search.cursor);
@@ -106,6 +111,7 @@ impl Redis {
             let found = search.found.pop().filter(|set| !sets.contains(set));
             sets.extend(found);
         }
+        counts.resize(sets.len(), looks / written.max(1));
 
         let now = self.clocks.earliest_at(Instant::now()) + USUAL_SLACK;
         let soon = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
@@ -113,7 +119,7 @@ impl Redis {
             step.kind == IndexKind::Segment || score > soon as f64
         };
         let cursors = Vec::from_iter(sets.iter().map(|set| (set.clone(), search.cursor_of(set))));
-        let pages = self.prune(on, &cursors, count, stays).await?;
+        let pages = self.prune(on, &cursors, |nth| counts[nth], stays).await?;
 
         self.pruner.end_round(pages.iter().any(Pruned::has_many_dead));
         for (nth, (set, page)) in sets.into_iter().zip(pages).enumerate() {
@@ -147,20 +153,20 @@ impl Redis {
         sets: &[SetCursor],
     ) -> Reply<Vec<Pruned>> {
         let is_own = |step: &HeldStep<'_>, _| space.covers(split(step.entry).0);
-        self.prune(on, sets, PAGE.div_ceil(sets.len().max(1)), is_own).await
+        self.prune(on, sets, |_| PAGE.div_ceil(sets.len()), is_own).await
     }
 
-    /// Looks at those of about `count` members of each set that are `is_wanted`, with their scores.
+    /// Takes about `count` members of the set in each place, and looks at those that are `is_wanted`.
     async fn prune(
         &self,
         on: &TimedConnection,
         sets: &[SetCursor],
-        count: usize,
+        count: impl Fn(usize) -> usize,
         is_wanted: impl Fn(&HeldStep<'_>, f64) -> bool,
     ) -> Reply<Vec<Pruned>> {
         let mut scans = Vec::new();
-        for (set, cursor) in sets {
-            let scan = redis::cmd("ZSCAN").arg(set).arg(cursor).arg("COUNT").arg(count).take();
+        for (nth, (set, cursor)) in sets.iter().enumerate() {
+            let scan = redis::cmd("ZSCAN").arg(set).arg(cursor).arg("COUNT").arg(count(nth)).take();
             scans.push(async move { on.connection.query::<ScoredPage>(&scan).await });
         }
         let pages = try_join_all(scans).await?;

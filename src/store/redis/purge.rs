@@ -7,7 +7,7 @@ use super::scan::cursor_of;
 use super::sets::{FIRST_PAGE, NEVER, SetStep, next_page_size};
 use super::state::Redis;
 use super::verbs::{EntryEdit, Verb};
-use crate::store::contract::{Cursor, PAGE, Purge, Reach, Reply, logged_name};
+use crate::store::contract::{Cursor, Logged, PAGE, Purge, Reach, Reply};
 
 /// The cursor with which Redis begins and ends a scan.
 const ZERO: &[u8] = b"0";
@@ -26,11 +26,11 @@ impl Redis {
         // A cursor holds the size of the next page, and Redis's own cursor.
         let mut sizes = Vec::new();
         let mut scans = Vec::new();
-        for Purge { digest, cursor, .. } in purges {
+        for Purge { logged, cursor, .. } in purges {
             let (size, member): (usize, Vec<u8>) =
                 rmp_serde::from_slice(cursor).unwrap_or_else(|_| (FIRST_PAGE, ZERO.into()));
             let size = size.min(PAGE.div_ceil(purges.len()));
-            let (key, span) = (tag_key(&self.prefix, digest), size as i64);
+            let (key, span) = (tag_key(&self.prefix, &logged.digest), size as i64);
             scans.push(vec![SetStep { key, verb: "scan", member, span, ..SetStep::default() }]);
             sizes.push(size);
         }
@@ -41,7 +41,7 @@ impl Redis {
         // For each edit, its purge's place and the stamp that was listed.
         let mut origins = Vec::new();
         for (nth, (purge, page)) in purges.iter().zip(pages).enumerate() {
-            let Purge { space, digest, reach, .. } = purge;
+            let Purge { space, logged: Logged { digest, .. }, reach, .. } = purge;
             replies.push(page.map(|mut page| {
                 let (next, members) = page.pop().unwrap_or_default();
                 for (key, stamp) in members.iter().filter_map(|member| parse_member(member)) {
@@ -58,7 +58,7 @@ impl Redis {
         let mut steps = Vec::from_iter(purges.iter().map(|_| Vec::new()));
         let all_edited = self.edit(on, &edits).await?;
         for (((nth, stamp), edit), edited) in origins.into_iter().zip(&edits).zip(all_edited) {
-            let Purge { digest, reach, .. } = purges[nth];
+            let Purge { logged: Logged { digest, .. }, reach, .. } = purges[nth];
             match edited {
                 Ok(edited) => {
                     // A repeat leaves the members of the values that it spares, or has yet to see.
@@ -83,9 +83,9 @@ impl Redis {
     /// Puts the tags under way, or keeps them so.
     async fn log_tags(&self, on: &TimedConnection, purges: &[&Purge]) -> Reply<()> {
         let mut steps = Vec::new();
-        for Purge { space, digest, owner, cursor, .. } in purges {
+        for Purge { logged, cursor, .. } in purges {
             let verb = if cursor.is_empty() { "begin" } else { "go_on" };
-            steps.push(self.log_step(verb, log_number(*owner), logged_name(digest, &space.table)));
+            steps.push(self.log_step(verb, log_number(logged.owner), logged.name()));
         }
         self.on_log(on, vec![steps]).await?.into_iter().try_for_each(|reply| reply.map(drop))
     }

@@ -154,6 +154,7 @@ async fn nothing_that_asks_for_tls_gets_plain_text() {
         refused(builder, &["does not support TLS"]).await;
     }
     refused(with("?ssl=true&sslmode=disable"), &["asks for TLS"]).await;
+    refused(with("?sslmode=disable").root_certificate(authority.pem()), &["asks for TLS"]).await;
 
     let with = |rest: &str| {
         Store::builder(&format!("{}{rest}", redis::url(&plain_redis))).timeout(ms(100))

@@ -64,7 +64,9 @@ impl SimulatedRows {
         let Some(name) = self.endless else { return false };
         match batch {
             Batch::Clear(all) => all.iter().any(|clear| &*clear.space.table == name),
-            Batch::Purge(all) => all.iter().any(|purge| purge.digest == digest("test", name)),
+            Batch::Purge(all) => {
+                all.iter().any(|purge| purge.logged.digest == digest("test", name))
+            }
             _ => false,
         }
     }
@@ -93,8 +95,9 @@ impl SimulatedRows {
                 self.is_endless(batch).then(|| vec![1])
             })),
             Batch::Purge(all) => all.answer(all.map(|purge| {
-                let has_tag =
-                    |row: &SimulatedRow| Envelope::of(&row.bytes).digests.contains(&purge.digest);
+                let has_tag = |row: &SimulatedRow| {
+                    Envelope::of(&row.bytes).digests.contains(&purge.logged.digest)
+                };
                 self.remove(&purge.space, |row| has_tag(row) && row.is_reached(purge.reach));
                 self.is_endless(batch).then(|| vec![1])
             })),

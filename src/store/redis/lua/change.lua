@@ -27,19 +27,13 @@ function verbs.hold(key, r, token, span)
   return r.lease == token and lease(key, r, token, span) and 1 or 0
 end
 
--- Whether a set would replace no written value but its own, which a cluster client may send twice.
--- This is `open` cut down, since every set pays for it.
-local function can_undo(key, stamp)
-  local head = redis.pcall('GETRANGE', key, '0', END_OF_HEAD)
-  if type(head) ~= 'string' or #head < SIZE or is_reloadable(head) then return true end
-  local magic, old_stamp, ends, lease = struct.unpack('>c2c8xxxxxxxxI8xxxxxxxxc8', head)
-  return magic ~= MAGIC or old_stamp == NONE or lease == stamp or ends > 0 and ends <= now
-end
-
-function verbs.set(key, _, stamp, ttl, idle, bytes, notice)
+-- `set_each.lua` does the same for a table with no index.
+function verbs.set(key, r, stamp, ttl, idle, bytes, notice)
   publish(notice)
+  -- It would replace no written value but its own, which a cluster client may send twice.
+  local can_undo = r.stamp == NONE or r.is_reloadable or r.lease == stamp
   -- Any repeat removes a value that can be loaded again, so that needs no mark.
-  local is_marked = bytes ~= '' and bytes:byte(3) < 128 and can_undo(key, stamp)
+  local is_marked = can_undo and bytes ~= '' and bytes:byte(3) < 128
   return store(key, bytes, stamp, ttl, idle, is_marked and stamp or NONE)
 end
 

@@ -3,7 +3,6 @@
 local replies = {}
 if #KEYS > 1 then check_room() end
 for i, key in ipairs(KEYS) do
-  local verb = ARGV[6 * i - 4]
-  replies[i] = verbs[verb](key, verb ~= 'set' and open(key), unpack(ARGV, 6 * i - 3, 6 * i + 1))
+  replies[i] = verbs[ARGV[6 * i - 4]](key, open(key), unpack(ARGV, 6 * i - 3, 6 * i + 1))
 end
 return replies
