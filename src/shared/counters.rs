@@ -7,10 +7,10 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::SharedTable;
-use super::atomic::{Choice, IfUnreadable};
 use super::increments::WaitingIncrement;
 use super::key_write::{IfFailed, KeyWrite, send};
 use super::limits::{describe, stored_expiry};
+use super::swap::{Choice, IfUnreadable};
 use crate::store::codec::{Envelope, decode_value, value_header};
 use crate::store::contract::{EncodedKey, Increment, NewValue, Put, new_token};
 use crate::{Entry, Error, ErrorKind, Expiry, Key};

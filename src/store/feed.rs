@@ -19,6 +19,8 @@ pub(crate) trait Recipient: Send + Sync {
     /// Whether a notice with this token is of a write that the table has accounted for.
     fn is_own(&self, origin: Token) -> bool;
 
+    fn is_tagged(&self) -> bool;
+
     fn drop_encoded_key(&self, key: &[u8]);
 }
 
@@ -103,6 +105,13 @@ impl Feed {
             let _finished = &finished;
             steps.next()
         })));
+    }
+
+    /// Does the work of any tag's notice that may have been missed.
+    pub(super) fn drop_all_with_tags(&self) {
+        for recipient in self.recipients_of("").iter().filter(|it| it.is_tagged()) {
+            recipient.follower().drop_all();
+        }
     }
 
     /// Waits until the notices that have been delivered have taken effect.

@@ -199,13 +199,14 @@ impl Store {
 
     /// For loads that have just seen the log of tags at these positions. Afterwards this node has
     /// no copy that an invalidation which had concluded by then was to remove.
-    pub(crate) async fn catch_up_with_tags(&self, positions: &[LogPosition]) -> Result<(), Error> {
+    pub(crate) async fn catch_up_with_tags(&self, positions: &[LogPosition]) {
         let applied = self.applied.load(SeqCst);
         if let Some(position) = positions.iter().rev().find(|position| **position != applied) {
-            self.catch_up().await?;
+            if self.catch_up().await.is_err() {
+                self.tier.feed().drop_all_with_tags();
+            }
             self.applied.store(*position, SeqCst);
         }
-        Ok(())
     }
 
     /// A call that has waited this long for its turn is refused.

@@ -174,3 +174,19 @@ async fn a_node_that_only_loads_notices_a_demoted_primary() {
     run::<()>(&demoted, &format!("REPLICAOF 127.0.0.1 {}", primary.port));
     assert_eq!((node.get(&1).await.unwrap(), node.local().stats().store_errors), (Some(1), 1));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_with_no_feed_stores_no_page_that_it_made_from_an_old_copy() {
+    let server = server(&[]);
+    let fleet = connect([&url(&server); 3], faults::PATIENT_MS).await;
+    let of_pages = Fleet { name: "pages".into(), ..fleet.clone() };
+    let (rows, pages) = (fleet.tagged(0).await, of_pages.tagged(0).await);
+    run::<()>(&server, "ACL SETUSER default -subscribe");
+    run::<()>(&server, "CLIENT KILL TYPE pubsub");
+    eventually(async || fleet.stores[0].health().is_err()).await;
+
+    rows.set(1, 17).await.unwrap();
+    fleet.stores[1].invalidate_tag("7").await.unwrap();
+    assert_eq!(pages.get_or_init(&1, || rows.get_or_init(&1, || async { 27 })).await, 27);
+    assert_eq!(of_pages.stored(1).await, Some(27));
+}

@@ -63,16 +63,12 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
         }
     }
 
-    /// A load may read this node's copies, so its lease is only as new as those are. If the node
-    /// cannot hear of every tag that was invalidated before the lease, the load goes without it.
+    /// A load may read this node's copies, so those must be as new as its lease.
     async fn catch_up(&self, missing: &[usize]) {
-        if !self.node.space.is_tagged {
-            return;
-        }
-        let keys = Vec::from_iter(missing.iter().map(|position| &self.keys[*position]));
-        let positions = Vec::from_iter(keys.iter().filter_map(|key| self.leases.leased_at(key)));
-        if self.node.store.catch_up_with_tags(&positions).await.is_err() {
-            self.leases.release(keys).await;
+        if self.node.space.is_tagged {
+            let leased_at = |position: &usize| self.leases.leased_at(&self.keys[*position]);
+            let positions = Vec::from_iter(missing.iter().filter_map(leased_at));
+            self.node.store.catch_up_with_tags(&positions).await;
         }
     }
 
