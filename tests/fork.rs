@@ -1,4 +1,5 @@
-//! Workers that a parent has forked. It has a process to itself, so that no other thread holds a lock.
+//! Workers that a parent has forked. It has a process to itself, so that no other thread holds a
+//! lock.
 #![cfg(unix)]
 
 #[allow(dead_code, reason = "other tests use the rest")]

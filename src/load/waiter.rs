@@ -199,7 +199,8 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
         async move {
             if !self.has_stale && !self.is_short_of_time && self.flight.terms.runner == Runner::Task
             {
-                // A task keeps to its timeout if its runtime is driven, as the one that polls us is.
+                // A task keeps to its timeout if its runtime is driven, as the one that polls us
+                // is.
                 let (waiter, assist) = (&*self, &mut assist);
                 let mut landing = pin!(waiter.flight.outcome.wait());
                 poll_fn(move |cx| {

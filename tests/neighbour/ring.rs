@@ -12,8 +12,8 @@ use rustls::{ClientConfig, RootCertStore};
 /// The first byte of a TLS handshake.
 const HANDSHAKE: u8 = 0x16;
 
-/// A server that offers TLS, as PostgreSQL does or from the start. It gives the first byte that each
-/// client sends after that, if there is one, and hangs up.
+/// A server that offers TLS, as PostgreSQL does or from the start. It gives the first byte that
+/// each client sends after that, if there is one, and hangs up.
 fn server(is_postgres: bool) -> (u16, Receiver<Option<u8>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();

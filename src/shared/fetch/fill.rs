@@ -17,8 +17,8 @@ use crate::store::codec::{Encoded, Serde};
 use crate::store::contract::{Fill, NewValue, StoredExpiry};
 use crate::{Expiry, Key, Value};
 
-/// How long a loaded value stays in the store if its table has chosen no expiry. Some races leave an
-/// old value there, such as a crash between a commit and its delete, and this ends them.
+/// How long a loaded value stays in the store if its table has chosen no expiry. Some races leave
+/// an old value there, such as a crash between a commit and its delete, and this ends them.
 const LOADED_LIFE: Duration = Duration::from_secs(3_600);
 
 /// A loaded answer on its way to the store.

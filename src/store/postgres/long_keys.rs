@@ -1,5 +1,5 @@
-//! A key that is too long for an index is stored as its hash. The key itself then follows the value,
-//! where readers ignore it, so that `keys` can give it.
+//! A key that is too long for an index is stored as its hash. The key itself then follows the
+//! value, where readers ignore it, so that `keys` can give it.
 
 use std::borrow::Cow;
 

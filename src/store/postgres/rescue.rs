@@ -14,8 +14,8 @@ use super::state::Postgres;
 const RESCUE_PAUSE: Duration = Duration::from_millis(500);
 
 /// It takes only a session that holds locks for a statement with our `signature`, and
-/// that has been waiting
-/// for its client since that node gave the statement up. Other roles' sessions do not show.
+/// that has been waiting for its client since that node gave the statement up. Other roles'
+/// sessions do not show.
 const END_STRANDED: &str = r"
     SELECT count(pg_terminate_backend(pid)) > 0 FROM pg_stat_activity
     WHERE datname = current_database() AND backend_xid IS NOT NULL

@@ -156,7 +156,8 @@ impl Redis {
         self.prune(on, sets, |_| PAGE.div_ceil(sets.len()), is_own).await
     }
 
-    /// Takes about `count` members of the set in each place, and looks at those that are `is_wanted`.
+    /// Takes about `count` members of the set in each place, and looks at those that are
+    /// `is_wanted`.
     async fn prune(
         &self,
         on: &TimedConnection,

@@ -158,8 +158,8 @@ pub(crate) const HOLD_REPORTS: &str = formatcp!(
     "UPDATE ebbcache_expiries AS r SET due_at = now() + span * {MS} FROM {ASKED} WHERE {IS_SETTLED}"
 );
 
-/// The tags' rows that have fallen due for a look since `$1`. `next`
-/// is null if a row's value is gone for good.
+/// The tags' rows that have fallen due for a look since `$1`. `next` is null if a row's value is
+/// gone for good.
 const DUE_TAGS: &str = formatcp!(
     "WITH due AS (SELECT space, key, stamp, tag FROM ebbcache_tags
          WHERE expired_at >= $1 AND expired_at <= now()

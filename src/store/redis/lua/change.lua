@@ -1,5 +1,5 @@
--- Each verb takes the key, its header, and the arguments that `verbs.rs` sends. It gives 1 if it did
--- its work, 0 if not, or the server's refusal.
+-- Each verb takes the key, its header, and the arguments that `verbs.rs` sends. It gives 1 if it
+-- did its work, 0 if not, or the server's refusal.
 local channel, verbs = ARGV[1], {}
 
 -- Scripts do not roll back, so this step, which a missing right would stop, comes first.

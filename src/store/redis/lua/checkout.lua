@@ -1,6 +1,7 @@
 -- Keys: each report's entry and hash.
 -- Arguments: a checkout's span, and each report's verb, stamp and span.
--- Each reply: the value if it was checked out, and when to look at the report again, or -1 for never.
+-- Each reply: the value if it was checked out, and when to look at the report again, or -1 for
+-- never.
 local function act(key, reports, verb, stamp, span)
   local r = open(key)
   if r.stamp == stamp then return {false, life_of(key, r)} end

@@ -122,8 +122,8 @@ function verbs.retire(key, member, span, linger)
   return verbs.file(key, member, span == 0 and not is_scanned(key) and -1 or span + 0.5, linger, '')
 end
 
--- For a tag's member that had the score `detail`, and whose value was not there after that. Unless it
--- was confirmed, that value may be on its way. It is then only moved sooner, and this gives 2.
+-- For a tag's member that had the score `detail`, and whose value was not there after that. Unless
+-- it was confirmed, that value may be on its way. It is then only moved sooner, and this gives 2.
 function verbs.prune(key, member, _, linger, detail)
   local score = score_of(key, member)
   if score ~= tonumber(detail) or is_scanned(key) then return 1 end
