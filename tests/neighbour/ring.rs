@@ -49,6 +49,7 @@ async fn tls_waits_for_the_programs_own_provider_and_then_uses_it() {
     assert!(CryptoProvider::get_default().is_none());
 
     // This panics if a second provider is compiled in.
+    #[expect(deprecated, reason = "this is the call that panics in programs with two providers")]
     ClientConfig::builder().with_root_certificates(RootCertStore::empty()).with_no_client_auth();
 
     for (url, bytes) in [(&redis, &from_redis), (&preferred, &from_postgres)] {
