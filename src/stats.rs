@@ -104,6 +104,7 @@ pub(crate) enum Counter {
     LoadErrors,
     LoadMicros,
     StaleServed,
+    /// It and those below count work with a store, which is too slow to need stripes.
     StoreErrors,
     StoreHits,
     StoreServed,
@@ -116,7 +117,11 @@ pub(crate) enum Counter {
     DecodeErrors,
 }
 
-type Stripe = CachePadded<[AtomicU64; Counter::DecodeErrors as usize + 1]>;
+const STRIPED: usize = Counter::StoreErrors as usize;
+const UNSTRIPED: usize = Counter::DecodeErrors as usize + 1 - STRIPED;
+
+/// Past 16 counters it would double in size, which a small table feels.
+type Stripe = CachePadded<[AtomicU64; STRIPED]>;
 
 /// These come first. They serve threads that are ending, or too many to have one each.
 const SHARED_STRIPES: usize = 4;
@@ -137,17 +142,29 @@ thread_local! {
     };
 }
 
-pub(crate) struct Counters(Box<[Stripe]>);
+pub(crate) struct Counters {
+    stripes: Box<[Stripe]>,
+    unstriped: Box<CachePadded<[AtomicU64; UNSTRIPED]>>,
+}
 
 impl Counters {
     pub(crate) fn new(cores: usize) -> Self {
-        Self((0..SHARED_STRIPES + cores * 2 + 12).map(|_| Stripe::default()).collect())
+        let stripes = (0..SHARED_STRIPES + cores * 2 + 12).map(|_| Stripe::default()).collect();
+        Self { stripes, unstriped: Box::default() }
+    }
+
+    #[inline(always)]
+    fn unstriped(&self, counter: Counter) -> Option<&AtomicU64> {
+        self.unstriped.get((counter as usize).checked_sub(STRIPED)?)
     }
 
     /// Gives the count that this thread's stripe had before.
     #[inline(always)]
     pub(crate) fn add(&self, counter: Counter, amount: u64) -> u64 {
-        let Some(stripe) = self.0.get(OWN_STRIPE.get()) else {
+        if let Some(count) = self.unstriped(counter) {
+            return count.fetch_add(amount, Relaxed);
+        }
+        let Some(stripe) = self.stripes.get(OWN_STRIPE.get()) else {
             return self.add_to_shared(counter, amount);
         };
         // No other thread writes here, and an atomic addition would slow a hot key's hits by 5%.
@@ -160,11 +177,14 @@ impl Counters {
     #[cold]
     fn add_to_shared(&self, counter: Counter, amount: u64) -> u64 {
         let own = STRIPE_GUARD.try_with(|stripe| **stripe).unwrap_or(0);
-        self.0[own % SHARED_STRIPES][counter as usize].fetch_add(amount, Relaxed)
+        self.stripes[own % SHARED_STRIPES][counter as usize].fetch_add(amount, Relaxed)
     }
 
     fn sum(&self, counter: Counter) -> u64 {
-        let counts = self.0.iter().map(|stripe| stripe[counter as usize].load(Relaxed));
+        if let Some(count) = self.unstriped(counter) {
+            return count.load(Relaxed);
+        }
+        let counts = self.stripes.iter().map(|stripe| stripe[counter as usize].load(Relaxed));
         counts.fold(0, u64::wrapping_add)
     }
 
