@@ -12,9 +12,9 @@ use super::state::Postgres;
 use crate::store::contract::{Conclude, Logged, Purge, Reply, Space, TIMEOUTS_PER_STEP, Token};
 
 /// A table, a logged name and an owner.
-type Tagged<'a> = (&'a Space, Vec<u8>, Token);
+type TagUnderWay<'a> = (&'a Space, Vec<u8>, Token);
 
-fn tagged<'a>(space: &'a Space, logged: &Logged) -> Tagged<'a> {
+fn tagged<'a>(space: &'a Space, logged: &Logged) -> TagUnderWay<'a> {
     (space, logged.name(), logged.owner)
 }
 
@@ -60,9 +60,9 @@ impl Postgres {
         Ok(())
     }
 
-    fn rows_of<'a>(&'a self, tags: &'a [Tagged<'_>]) -> Vec<Asked<'a>> {
+    fn rows_of<'a>(&'a self, tags: &'a [TagUnderWay<'_>]) -> Vec<Asked<'a>> {
         let span = Some(self.settings.timeout * TIMEOUTS_PER_STEP);
-        let row = |(space, name, owner): &'a Tagged<'_>| Asked {
+        let row = |(space, name, owner): &'a TagUnderWay<'_>| Asked {
             token: *owner,
             span,
             ..Asked::at(space, &self.tags_under_way, name)
