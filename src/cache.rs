@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
-use crate::engine::{Measured, invalidate_together};
+use futures::future::join_all;
+
+use crate::engine::{Measured, Scope, invalidate_together};
 use crate::pace::run_in_slices;
+use crate::stats::Counter;
 use crate::table_handle::{SharedTags, TableHandle, TableParts};
 use crate::{Builder, Error, ErrorKind, Key, Table, TableInfo, Value};
 
@@ -217,9 +220,9 @@ impl Cache {
         tables.iter().map(|(name, named)| named.local.info(name)).collect()
     }
 
-    /// One [`Table::invalidate_tag`] over all its tables that have tags, and for shared ones on
-    /// every node. No table keeps a loaded value with the tag that was made from an entry which
-    /// this call removes from another, unless the two are on different stores.
+    /// One [`Table::invalidate_tag`] over all its tables that have tags, and for linked and shared
+    /// ones on every node. No table keeps a loaded value with the tag that was made from an entry
+    /// which this call removes from another, unless the two are on different stores.
     ///
     /// It can fail only if it has a shared table. The local tables are then done all the same, and
     /// the node repeats the rest when it can.
@@ -243,6 +246,17 @@ impl Cache {
         let local = tables.values().filter(|named| named.shared.is_none());
         let shared = Vec::from_iter(tables.values().filter_map(|named| named.shared.as_deref()));
         let local = Vec::from_iter(local.map(|named| named.local.clone()));
+        let mut links = Vec::new();
+        for (table, link) in local.iter().filter_map(|it| Some((it, it.link_for_tag(tag)?))) {
+            table.counters().add(Counter::InvalidationsSent, 1);
+            links.push(link);
+        }
+        let tell_other_nodes = || {
+            if let Some(first) = links.first() {
+                first.send_together(&links, &Scope::Tag(tag.into()));
+            }
+        };
+        scopeguard::defer!(tell_other_nodes());
         let Some(first) = shared.first() else {
             run_in_slices(invalidate_together(local, tag)).await;
             return Ok(());
@@ -252,6 +266,9 @@ impl Cache {
         let _under_way = Vec::from_iter(local.iter().filter_map(|table| table.begin_tag(tag)));
         let in_stores = first.invalidate_in_all(&shared, tag);
         run_in_slices(invalidate_together(local, tag)).await;
+        // No tag stays under way on other nodes, so their linked tables hear of it before and after.
+        tell_other_nodes();
+        join_all(links.iter().map(|link| link.flush())).await;
         in_stores.await
     }
 

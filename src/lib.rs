@@ -32,6 +32,7 @@
 //! | have the table fetch what it misses | [`Builder::loader_fn`], [`LoadingTable`] |
 //! | hear of changes, as moka's eviction listener does | [`Table::subscribe_filtered`], [`Event`] |
 //! | call it from code that is not async | [`Table::sync`] |
+//! | make a `delete` reach other processes | `Builder::link` and `Store`, with the `redis` or `postgres` feature |
 //! | share a table between processes | `SharedTable` and `Store`, with the `redis` or `postgres` feature |
 //!
 //! The `shared` feature has only a store inside the process, for tests, and `metrics` adds
@@ -52,7 +53,7 @@
 //! | *load* | One fetch of a missing value. A *loader* runs it in a task, and an *init* in the caller. |
 //! | *revoke* | A write revokes its key's running load, so the table does not keep that value. |
 //! | *stale* | An expired value that answers because its load failed or is slow. |
-//! | *store* | The server that holds a shared table. |
+//! | *store* | The server that holds a shared table, or joins linked ones. |
 //! | *node*, *fleet* | One process that uses a store, and all of them. |
 //! | *copy* | A stored entry, as a node keeps it in memory. |
 //! | *feed* | The connection over which a node hears of other nodes' writes. |
@@ -77,6 +78,8 @@ mod events;
 mod eviction;
 mod expiry;
 mod hash;
+#[cfg(feature = "shared")]
+mod link;
 mod load;
 #[cfg(doctest)]
 mod manual;

@@ -11,7 +11,7 @@ use crate::{Key, Stats, Table, TableInfo, Value};
 
 type Metric = (&'static str, &'static str, Unit, fn(&Stats) -> u64);
 
-const COUNTERS: [Metric; 13] = [
+const COUNTERS: [Metric; 15] = [
     ("ebbcache_hits_total", "Reads that found a live entry", Unit::Count, |s| s.hits),
     ("ebbcache_misses_total", "Reads that found no live entry", Unit::Count, |s| s.misses),
     ("ebbcache_loads_total", "Keys handed to a loader", Unit::Count, |s| s.loads),
@@ -29,6 +29,12 @@ const COUNTERS: [Metric; 13] = [
     }),
     ("ebbcache_store_misses_total", "Keys not in the store", Unit::Count, |s| s.store_misses),
     ("ebbcache_decode_errors_total", "Unreadable stored values", Unit::Count, |s| s.decode_errors),
+    ("ebbcache_invalidations_sent_total", "Invalidations for other nodes", Unit::Count, |s| {
+        s.invalidations_sent
+    }),
+    ("ebbcache_invalidations_heard_total", "Invalidations from other nodes", Unit::Count, |s| {
+        s.invalidations_heard
+    }),
 ];
 
 const GAUGES: [(&str, &str); 3] = [

@@ -50,6 +50,10 @@ pub struct Stats {
     pub store_misses: u64,
     /// Values in the shared store that did not decode as this table's type.
     pub decode_errors: u64,
+    /// Calls on a linked table that invalidated a key, a tag or the table on the other nodes.
+    pub invalidations_sent: u64,
+    /// Invalidations that a linked table has had from other nodes. Several may arrive as one.
+    pub invalidations_heard: u64,
 }
 
 impl Stats {
@@ -114,6 +118,8 @@ pub(crate) enum Counter {
     Queued,
     #[cfg(any(feature = "shared", feature = "metrics"))]
     Dequeued,
+    InvalidationsSent,
+    InvalidationsHeard,
     DecodeErrors,
 }
 
@@ -215,6 +221,8 @@ impl Counters {
             store_served: self.sum(Counter::StoreServed),
             store_misses: self.sum(Counter::StoreMisses),
             decode_errors: self.sum(Counter::DecodeErrors),
+            invalidations_sent: self.sum(Counter::InvalidationsSent),
+            invalidations_heard: self.sum(Counter::InvalidationsHeard),
         }
     }
 }

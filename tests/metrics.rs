@@ -65,6 +65,13 @@ async fn each_series_follows_its_statistic_however_often_it_is_reported() {
     drop(sets);
     report_metrics();
     shows("ports", "store_queue_depth", 0);
+
+    let linked = || Table::<u8, u8>::builder().link(&store, "tokens").build();
+    let nodes = [linked(), linked(), linked()];
+    nodes[0].delete(&1).await;
+    report_metrics();
+    shows("tokens", "invalidations_sent_total", 1);
+    shows("tokens", "invalidations_heard_total", 2);
 }
 
 async fn shared<V: ebbcache::Value + Serialize + DeserializeOwned>(

@@ -142,6 +142,8 @@ async fn two_copies_stay_coherent_and_ride_out_a_database_outage() {
 
     let shown = output(Command::new(example("two_processes")).arg(&url));
     assert!(shown.contains("reads Some(4)") && shown.ends_with("reads Some(5)"), "{shown}");
+    let shown = output(Command::new(example("linked")).arg(&url));
+    assert!(shown.contains("low tide") && shown.ends_with(r#"Some("high tide")"#), "{shown}");
 }
 
 fn status(copy: &Service, line: &str, token: &str) -> u16 {

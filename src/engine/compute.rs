@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::telling::tell_nobody;
 use super::{Engine, Slot};
 use crate::expiry::{Flag, Metadata};
 use crate::tags::Bookmark;
@@ -104,12 +105,14 @@ impl<K: Key, V: Value> Engine<K, V> {
             self.make_room(Some(share.weight));
             (self.limits(expiry, key, &value), share, key.clone(), value)
         });
+        let mut telling = if keeps { None } else { self.will_tell_of(key) };
         let mut new;
         let mut writer = self.write(hash);
         let stands = writer.end_compute(hash, key)
             && !self.is_being_cleared()
             && wanted.as_ref().is_none_or(|(.., value)| !self.is_outdated(bookmark, key, value));
         if !stands && !keeps {
+            tell_nobody(&mut telling);
             return Err(ComputeError::Conflict);
         }
         if let Some((limits, share, key, value)) = wanted.take() {

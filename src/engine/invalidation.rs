@@ -75,6 +75,11 @@ impl<K: Key, V: Value> Engine<K, V> {
         if self.tagging.is_none() {
             tracing::warn!(table = &*self.name, "invalidate_tag does nothing without `tags_by`");
         }
-        Self::invalidate_tag(self, tag, |_, _| {})
+        let telling = self.will_tell_of_tag(tag);
+        let mut steps = Self::invalidate_tag(self, tag, |_, _| {});
+        finishing(from_fn(move || {
+            let _telling = &telling;
+            steps.next()
+        }))
     }
 }

@@ -90,6 +90,10 @@ impl<K, V> KeyState<K, V> {
         self.is_computing = false;
     }
 
+    pub(super) fn revoke_but_keep_stale(&mut self) {
+        (self.flight, self.absence_until, self.is_computing) = (None, 0, false);
+    }
+
     /// The stale entry and the absence end now, and are dropped once the lock is released.
     pub(super) fn forget(&mut self) {
         (self.stale_until, self.absence_until) = (0, 0);

@@ -12,6 +12,8 @@ mod flight;
 mod invalidation;
 mod key_locks;
 mod key_state;
+mod peers;
+mod purge;
 mod reads;
 mod settings;
 mod shard;
@@ -19,8 +21,10 @@ mod slot;
 mod state;
 mod succession;
 mod sweeps;
+mod telling;
 #[cfg(test)]
 mod tests;
+mod trust;
 mod waiting_loads;
 mod writer;
 mod writes;
@@ -29,8 +33,13 @@ pub use compute::{Change, ComputeError};
 pub(crate) use flight::{Failure, Flight, Guarantee, Outcome, Runner, Terms};
 pub(crate) use key_locks::{Holder, KeyLock};
 pub(crate) use key_state::KeyState;
+pub(crate) use peers::Scope;
+#[cfg(feature = "shared")]
+pub(crate) use peers::{Link, Peers};
 pub(crate) use settings::Settings;
 pub(crate) use slot::Slot;
 pub(crate) use state::{Engine, Measured, invalidate_together};
+#[cfg(feature = "shared")]
+pub(crate) use trust::{FeedNews, FollowUp, Trust, TrustState};
 pub(crate) use waiting_loads::WaitingLoads;
-pub(crate) use writer::{Distrust, Writer};
+pub(crate) use writer::Writer;

@@ -57,14 +57,14 @@ impl<K: Key, V: Value> Engine<K, V> {
         if let Some((_, slot)) = entries.get(hash.wide(), is_key(hash, key)) {
             let (slot, coarse) = (slot.get(), self.clock.coarse_now());
             let now = match slot.meta.if_surely_live(coarse) {
-                Some(access) => {
+                Some(access) if self.trust.holds(coarse.tick) => {
                     let serial = self.counters.add(Counter::Hits, 1);
                     if self.tracks_access {
                         access.hit(coarse, Some(serial));
                     }
                     Some(coarse.tick)
                 }
-                None => self.hit_if_live(slot, coarse),
+                _ => self.hit_if_live(slot, coarse),
             };
             if let Some(now) = now {
                 self.record_use(slot);
@@ -77,9 +77,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         None
     }
 
-    /// For idle limits and near deadlines. It gives the time of the hit.
+    /// For idle limits, near deadlines and purges. It gives the time of the hit.
     #[inline(never)]
     fn hit_if_live(&self, slot: &Slot<V>, coarse: CoarseTime) -> Option<Tick> {
+        if !self.vouches_for(self.shard_of(slot.hash), coarse.tick) {
+            return None;
+        }
         let count = || Some(self.counters.add(Counter::Hits, 1)).filter(|_| self.tracks_access);
         slot.meta.hit_if_live(coarse, &self.clock, count)
     }
@@ -101,10 +104,11 @@ impl<K: Key, V: Value> Engine<K, V> {
         read: impl FnOnce(&Slot<V>, Tick) -> R,
     ) -> Option<R> {
         let hash = self.hash(key);
-        let entries = self.read_shard(self.shard_of(hash));
+        let shard = self.shard_of(hash);
+        let entries = self.read_shard(shard);
         let slot = entries.get(hash.wide(), is_key(hash, key))?.1.get();
         let now = self.clock.now();
-        slot.meta.is_live(now).then(|| read(slot, now))
+        (slot.meta.is_live(now) && self.vouches_for(shard, now)).then(|| read(slot, now))
     }
 
     /// The distinct hashes of a shard's keys. It runs no user code.

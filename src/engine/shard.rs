@@ -12,7 +12,7 @@ use crate::clock::{NEVER, Tick};
 use crate::events::Outbox;
 use crate::expiry::Timers;
 use crate::hash::{KeyHash, Query};
-use crate::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard};
+use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Mutex, MutexGuard};
 use crate::tags::TagIndex;
 
 pub(super) type Pair<K, V> = (K, SharedValue<Slot<V>>);
@@ -38,6 +38,8 @@ pub(super) struct Shard<K, V> {
     pub(super) unfiled_from: AtomicU64,
     /// There may be key states. While there are none, a write needs no side data to know that.
     pub(super) has_states: AtomicBool,
+    /// The number of the last purge that it has had. It changes only under the write lock.
+    pub(super) purged: AtomicU32,
     /// The write lock keeps its mutex uncontended.
     side: OnceLock<Box<Mutex<Side<K, V>>>>,
     pub(super) outbox: OnceLock<Box<Outbox<K, V>>>,
@@ -49,9 +51,9 @@ pub(super) struct Shard<K, V> {
 
 impl<K, V> Shard<K, V> {
     pub(super) fn new() -> Self {
-        let (has_states, side, outbox, turnstile, retain_turn) = Default::default();
+        let (has_states, purged, side, outbox, turnstile, retain_turn) = Default::default();
         let [due, unfiled_from] = [NEVER; 2].map(AtomicU64::new);
-        Self { due, unfiled_from, has_states, side, outbox, turnstile, retain_turn }
+        Self { due, unfiled_from, has_states, purged, side, outbox, turnstile, retain_turn }
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use crate::hash::KeyHash;
 pub(crate) struct Slot<V> {
     pub(crate) value: V,
     pub(crate) meta: Metadata,
-    pub(super) hash: KeyHash,
+    pub(crate) hash: KeyHash,
     pub(super) reservation: Reservation,
 }
 

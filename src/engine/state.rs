@@ -10,10 +10,12 @@ use dashmap::DashMap;
 use foldhash::fast::RandomState;
 
 use super::key_locks::{KeyLock, KeyLocks};
+use super::peers::{Link, Peers};
 use super::settings::{LoadSettings, Settings, ShareOf};
 use super::shard::Shard;
 use super::slot::Slot;
 use super::sweeps::Sweeps;
+use super::trust::Trust;
 use super::waiting_loads::WaitingLoads;
 use crate::clock::{Clock, NEVER};
 use crate::events::{Host, Hub, Outbox};
@@ -23,7 +25,7 @@ use crate::hash::KeyHash;
 use crate::pace::{self, Steps, finishing};
 use crate::stalls::Stalls;
 use crate::stats::Counters;
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, LockGroup};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, LockGroup, Mutex};
 use crate::tags::{Invalidating, Tagging};
 use crate::tasks::Tasks;
 use crate::{Entry, Expiry, Key, TableInfo, Value};
@@ -51,6 +53,7 @@ pub(crate) struct Engine<K, V> {
     pub(super) retain_turns: LockGroup,
     /// While it is 0, a reader need not fetch its shard's turnstile from memory.
     pub(super) closed_turnstiles: AtomicUsize,
+    pub(crate) trust: Trust,
     pub(crate) clock: Clock,
     pub(crate) counters: Counters,
     pub(crate) tracks_access: bool,
@@ -74,8 +77,9 @@ pub(crate) struct Engine<K, V> {
     pub(crate) load_queue: Option<Arc<dyn WaitingLoads>>,
     pub(crate) stalls: Arc<Stalls>,
     pub(crate) key_locks: KeyLocks<K>,
-    /// What a higher layer keeps for as long as any handle lives, plain ones included.
-    pub(crate) attached: OnceLock<Arc<dyn Send + Sync>>,
+    /// It is there if the table is linked.
+    pub(crate) peers: OnceLock<Box<Peers<K>>>,
+    attached: Mutex<Vec<Arc<dyn Send + Sync>>>,
     pub(crate) tasks: Tasks,
     pub(crate) weak: Weak<Self>,
 }
@@ -102,6 +106,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             locks,
             retain_turns: LockGroup::new(),
             closed_turnstiles: AtomicUsize::new(0),
+            trust: Trust::new(),
             counters: Counters::new(*CORES),
             tracks_access: settings.tracks_access,
             rules: settings.rules.prepared(&clock),
@@ -120,11 +125,17 @@ impl<K: Key, V: Value> Engine<K, V> {
             load_queue,
             stalls,
             key_locks: KeyLocks::new(),
-            attached: OnceLock::new(),
+            peers: OnceLock::new(),
+            attached: Mutex::default(),
             tasks: Tasks::new(settings.runtime),
             weak: weak.clone(),
             name,
         })
+    }
+
+    /// Keeps a part of a higher layer for as long as any handle lives, plain ones included.
+    pub(crate) fn attach(&self, part: Arc<dyn Send + Sync>) {
+        self.attached.lock().push(part);
     }
 
     #[inline]
@@ -133,7 +144,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     #[inline]
-    pub(super) fn shard_of(&self, hash: KeyHash) -> usize {
+    pub(crate) fn shard_of(&self, hash: KeyHash) -> usize {
         self.map.determine_shard(hash.wide() as usize)
     }
 
@@ -203,7 +214,9 @@ pub(crate) trait Measured: Send + Sync {
 
     fn remove_tagged(self: Arc<Self>, tag: &str) -> Steps;
 
-    #[cfg(feature = "metrics")]
+    /// `None` unless other nodes are to be told of this tag.
+    fn link_for_tag(&self, tag: &str) -> Option<Arc<dyn Link>>;
+
     fn counters(&self) -> &Counters;
 }
 
@@ -235,7 +248,10 @@ impl<K: Key, V: Value> Measured for Engine<K, V> {
         Box::new(finishing(Self::tag_removal(self, tag.to_string(), |_, _| {})))
     }
 
-    #[cfg(feature = "metrics")]
+    fn link_for_tag(&self, tag: &str) -> Option<Arc<dyn Link>> {
+        Engine::link_for_tag(self, tag).cloned()
+    }
+
     fn counters(&self) -> &Counters {
         &self.counters
     }

@@ -2,6 +2,7 @@
 
 use super::key_state::Retiming;
 use super::shard::is_key;
+use super::telling::tell_nobody;
 use super::writer::{Locked, label};
 use super::{Engine, Slot, Writer};
 use crate::clock::MILLISECOND;
@@ -13,6 +14,20 @@ use crate::{Entry, Expiry, Key, Value};
 impl<K: Key, V: Value> Engine<K, V> {
     #[inline]
     pub(crate) fn set(&self, key: K, value: V, expiry: Expiry) -> Option<V> {
+        if self.peers.get().is_some() {
+            return self.set_and_tell(key, value, expiry);
+        }
+        self.set_here(key, value, expiry)
+    }
+
+    #[inline(never)]
+    fn set_and_tell(&self, key: K, value: V, expiry: Expiry) -> Option<V> {
+        let _telling = self.will_tell_of(&key);
+        self.set_here(key, value, expiry)
+    }
+
+    #[inline(always)]
+    fn set_here(&self, key: K, value: V, expiry: Expiry) -> Option<V> {
         let (hash, share) = (self.hash(&key), self.share(&key, &value));
         let limits = self.limits(expiry, &key, &value);
         let shard = self.shard_of(hash);
@@ -81,7 +96,13 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     pub(crate) fn set_if_absent(&self, key: K, value: V, expiry: Expiry) -> bool {
         let (hash, limits) = (self.hash(&key), self.limits(expiry, &key, &value));
-        self.set_if(key, value, limits, |writer, key, _| writer.live(hash, key).is_none())
+        let mut telling = self.will_tell_of(&key);
+        let is_set =
+            self.set_if(key, value, limits, |writer, key, _| writer.live(hash, key).is_none());
+        if !is_set {
+            tell_nobody(&mut telling);
+        }
+        is_set
     }
 
     /// Stores an entry if `is_allowed` says so under the lock, and says whether it did.
@@ -105,6 +126,7 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     pub(crate) fn update(&self, key: impl Query<K>, f: impl FnOnce(&V) -> V) -> Option<V> {
         let hash = self.hash(key);
+        let _telling = self.will_tell_of_query(key);
         let (mut new, result);
         self.make_room(None);
         let mut writer = self.write(hash);
@@ -132,6 +154,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         f: impl FnOnce(Option<&V>) -> V,
     ) -> Entry<V> {
         let hash = self.hash(&key);
+        let _telling = self.will_tell_of(&key);
         let (value, entry, mut new);
         self.make_room(None);
         let mut writer = self.write(hash);
@@ -154,6 +177,7 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     pub(crate) fn expire(&self, key: impl Query<K>, expiry: Expiry) -> bool {
         let hash = self.hash(key);
+        let _telling = self.will_tell_of_query(key);
         let mut writer = self.write(hash);
         let (now, live) = (writer.now, writer.live(hash, key));
         let meta =
@@ -170,8 +194,10 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     pub(crate) fn delete_if(&self, key: impl Query<K>, f: impl FnOnce(&V) -> bool) -> Option<V> {
         let hash = self.hash(key);
+        let mut telling = self.will_tell_of_query(key);
         let mut writer = self.write(hash);
         if writer.live(hash, key).is_some_and(|(_, slot)| !f(&slot.value)) {
+            tell_nobody(&mut telling);
             return None;
         }
         writer.delete(hash, key)

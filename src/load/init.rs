@@ -201,12 +201,10 @@ impl<'a, K: Key, V: Value, S: InitSource<K, V>> Reader<'a, K, V, S> {
     async fn seek(&mut self, key: &K) -> Staked<'a, K, V> {
         let mut seeker = self.seeker();
         loop {
-            let distrust = self.source.distrust();
-            let mut waiter =
-                match Waiter::join_or_claim(self.engine, key.clone(), &seeker, distrust) {
-                    (waiter, None) => waiter,
-                    claimed => return claimed,
-                };
+            let mut waiter = match Waiter::join_or_claim(self.engine, key.clone(), &seeker) {
+                (waiter, None) => waiter,
+                claimed => return claimed,
+            };
             if waiter.successor.is_some()
                 && let Some(claim) = Box::pin(waiter.keep_time()).await
             {

@@ -41,8 +41,8 @@ impl<'a, K: Key, V: Value, S: Source> Reader<'a, K, V, S> {
         engine.access(key, |slot, now| {
             let is_due =
                 engine.wants_refresh(slot, now) && source.terms().guarantee > Guarantee::Looks;
-            source.trusts_entries(now).then(|| (view(slot), is_due))
-        })?
+            (view(slot), is_due)
+        })
     }
 
     pub(super) fn seeker(&self) -> Seeker {
@@ -123,8 +123,7 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
     }
 
     fn join_or_start_one(&mut self, key: K, seeker: &Seeker) -> Waiter<'a, K, V> {
-        let (waiter, claim) =
-            Waiter::join_or_claim(self.engine, key, seeker, self.source.distrust());
+        let (waiter, claim) = Waiter::join_or_claim(self.engine, key, seeker);
         self.start(claim, Purpose::Miss);
         waiter
     }
@@ -144,8 +143,10 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
 
     /// Loads the key now, whatever the table knows of it. No stale value stands in.
     pub(crate) async fn reload(mut self, key: K) -> Answer<V> {
+        let telling = self.engine.will_tell_of(&key);
         let (mut waiter, claim) = Waiter::claim_anew(self.engine, key, self.source.terms());
         self.start(claim, Purpose::Miss);
+        drop(telling);
         waiter.wait(|_| {}).await;
         let outcome = waiter.flight.outcome.wait().await.as_ref();
         Ok(outcome.map_err(|failure| failure.error.clone())?.as_ref().map(Slot::value))
@@ -196,10 +197,8 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
         missed: &mut Vec<(&'k K, Seeker)>,
         waiters: &mut Vec<(&'k K, Seeker, Waiter<'a, K, V>)>,
     ) {
-        let distrust = self.source.distrust();
         let claims = missed.drain(..).filter_map(|(key, seeker)| {
-            let (waiter, claim) =
-                Waiter::join_or_claim(self.engine, key.clone(), &seeker, distrust);
+            let (waiter, claim) = Waiter::join_or_claim(self.engine, key.clone(), &seeker);
             waiters.push((key, seeker, waiter));
             claim
         });

@@ -4,24 +4,12 @@ use std::sync::Arc;
 use std::task::Context;
 
 use super::{Dispatcher, Job, UserLoader, make_load};
-use crate::clock::Tick;
-use crate::engine::{Distrust, Guarantee, Terms};
+use crate::engine::{Guarantee, Terms};
 use crate::{BoxError, Key, Value};
 
 /// One is made for each read, so it costs nothing until it has a claim to answer.
 pub(crate) trait Source {
     fn terms(&self) -> Terms;
-
-    /// Whether the table's entries may be served.
-    #[inline]
-    fn trusts_entries(&self, _now: Tick) -> bool {
-        true
-    }
-
-    /// It is there while the table may still hold something that must not be served.
-    fn distrust(&self) -> Option<Distrust> {
-        None
-    }
 }
 
 /// A source whose loads run in the table's tasks.

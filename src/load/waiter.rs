@@ -12,9 +12,7 @@ use super::chain::{Chain, Circle, Wait};
 use super::claim::Claim;
 use super::seeker::Seeker;
 use crate::clock::{self, NEVER, Tick, current_runtime};
-use crate::engine::{
-    Distrust, Engine, Failure, Flight, Guarantee, KeyState, Outcome, Runner, Terms, Writer,
-};
+use crate::engine::{Engine, Failure, Flight, Guarantee, KeyState, Outcome, Runner, Terms, Writer};
 use crate::hash::KeyHash;
 use crate::stats::Counter;
 use crate::{Error, ErrorKind, Key, Value};
@@ -64,7 +62,6 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
         engine: &'a Engine<K, V>,
         key: K,
         seeker: &Seeker,
-        distrust: Option<Distrust>,
     ) -> Staked<'a, K, V> {
         let (hash, chain, own) = (engine.hash(&key), Chain::current(), seeker.own);
         let known = |outcome| (Self::new(engine, hash, landed(own, None, outcome)), None);
@@ -73,9 +70,6 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
         loop {
             let mut writer = engine.write_at(hash, engine.clock.recent());
             let now = writer.now;
-            if let Some(distrust) = distrust {
-                writer.distrust_key(hash, &key, distrust);
-            }
             if let Some((_, slot)) = writer.live(hash, &key) {
                 return known(Ok(Some(slot.clone())));
             }

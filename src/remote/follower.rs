@@ -1,36 +1,44 @@
-//! Applies proofs and invalidations to one local table.
+//! Applies one feed's proofs and invalidations to one local table.
 
-use std::iter::from_fn;
 use std::sync::{Arc, Weak};
 
-use super::trust::{Proof, Trust};
-use crate::catch_panic::catch_panic;
-use crate::clock::{Clock, NEVER, Tick};
-use crate::engine::{Distrust, Engine, Measured};
-use crate::pace::{ENTRIES_PER_YIELD, Steps, run_in_slices};
+use tokio::time::Instant;
+
+use crate::clock::{Clock, NEVER, SECOND, Tick};
+use crate::engine::{Engine, FeedNews, FollowUp, Measured, Trust, TrustState};
+use crate::pace::Steps;
 use crate::{Key, Value};
+
+/// The life of an entry that no invalidation can be relied on to remove.
+pub(crate) const UNPROVED_LIFE: Tick = SECOND;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Proof {
+    Lost,
+    /// Lost on purpose, which is no cause for a warning.
+    Closed,
+    /// No invalidation has been missed, and the feed may be relied on until then, or for ever.
+    Until(Option<Instant>),
+}
 
 /// A table of any key and value types.
 trait Followed: Measured {
-    fn shard_count(&self) -> usize;
-    /// Says how many entries there were.
-    fn sweep_shard(&self, shard: usize, distrust: Distrust) -> usize;
-    fn run_in_background(&self, steps: Steps);
+    fn trust(&self) -> &Trust;
+    fn follow_up(&self, follow_up: FollowUp);
+    fn run_soon(&self, steps: Steps);
 }
 
 impl<K: Key, V: Value> Followed for Engine<K, V> {
-    fn shard_count(&self) -> usize {
-        self.shard_numbers().end
+    fn trust(&self) -> &Trust {
+        &self.trust
     }
 
-    fn sweep_shard(&self, shard: usize, distrust: Distrust) -> usize {
-        catch_panic(&self.name, || self.write_in_bulk(shard).distrust_all(distrust)).unwrap_or(0)
+    fn follow_up(&self, follow_up: FollowUp) {
+        Engine::follow_up(self, follow_up);
     }
 
-    fn run_in_background(&self, steps: Steps) {
-        if let Some(runtime) = self.tasks.runtime() {
-            self.tasks.spawn(&runtime, run_in_slices(steps));
-        }
+    fn run_soon(&self, steps: Steps) {
+        Engine::run_soon(self, steps);
     }
 }
 
@@ -40,70 +48,59 @@ pub(crate) fn drop_key<K: Key, V: Value>(engine: &Engine<K, V>, key: &K) {
     engine.write(hash).delete_unseen(hash, key);
 }
 
+#[derive(Clone)]
 pub(crate) struct Follower {
     table: Weak<dyn Followed>,
-    name: Arc<str>,
     clock: Clock,
-    trust: Trust,
+    /// The feed's number among those of the table.
+    feed: usize,
 }
 
 impl Follower {
-    /// It has no proof yet.
-    pub(crate) fn new<K: Key, V: Value>(engine: &Engine<K, V>) -> Arc<Self> {
-        Arc::new(Self {
-            table: engine.weak.clone(),
-            name: engine.name.clone(),
-            clock: engine.clock,
-            trust: Trust::unproved(),
-        })
+    /// It has no proof yet. Without one, the table is purged after each `UNPROVED_LIFE`.
+    pub(crate) fn new<K: Key, V: Value>(engine: &Engine<K, V>) -> Self {
+        Self::with_unproved_life(engine, UNPROVED_LIFE)
     }
 
-    /// Whether a read may hit.
-    #[inline]
-    pub(crate) fn trusts_entries(&self, now: Tick) -> bool {
-        self.trust.holds(now)
+    /// For a table that itself keeps each entry to `longest_life`.
+    pub(crate) fn of_copies<K: Key, V: Value>(engine: &Engine<K, V>) -> Self {
+        Self::with_unproved_life(engine, NEVER)
     }
 
-    /// What a read that has missed must not rely on.
-    pub(crate) fn distrust(self: &Arc<Self>) -> Option<Distrust> {
-        let now = self.clock.now();
-        if self.trust.holds(now) {
-            return None;
-        }
-        self.lose_proof_if(|proved_until| proved_until <= now);
-        self.trust.distrust()
+    fn with_unproved_life<K: Key, V: Value>(engine: &Engine<K, V>, life: Tick) -> Self {
+        let mut feed = 0;
+        let follow_up = engine.trust.lock().edit(|state| {
+            feed = state.add_feed(life);
+            None
+        });
+        engine.follow_up(follow_up);
+        Self { table: engine.weak.clone(), clock: engine.clock, feed }
     }
 
     /// The most that an entry which is stored now may live.
     pub(crate) fn longest_life(&self) -> Tick {
-        self.trust.longest_life()
+        let is_proved = self.table.upgrade().is_some_and(|table| table.trust().is_proved());
+        if is_proved { NEVER } else { UNPROVED_LIFE }
     }
 
-    /// A value that was fetched before this number rose must not be stored. Whoever compares it
-    /// under the shard's lock either sees the rise, or stores in time for the sweep.
-    pub(crate) fn sweeps_begun(&self) -> u64 {
-        self.trust.sweeps_begun()
-    }
-
-    pub(crate) fn set_proof(self: &Arc<Self>, proof: Proof) {
-        match proof {
-            Proof::Lost => self.lose_proof_if(|_| true),
-            Proof::Closed => _ = self.sweep_if(true, |proved_until| proved_until.take().is_some()),
-            Proof::Until(until) => {
-                let until = until.map_or(NEVER, |until| self.clock.tick(until));
-                // What was stored with no proof may have missed an invalidation.
-                let is_regained =
-                    |proved_until: &mut Option<_>| proved_until.replace(until).is_none();
-                if until > self.clock.now() && self.sweep_if(false, is_regained) {
-                    tracing::debug!(table = &*self.name, "the invalidation feed is live");
-                }
+    pub(crate) fn set_proof<'a>(followers: impl IntoIterator<Item = &'a Self>, proof: Proof) {
+        Self::edit_together(followers, |follower, state| {
+            let (feed, now) = (follower.feed, follower.clock.now());
+            match proof {
+                Proof::Lost => state.disprove(feed, now),
+                Proof::Closed => state.disprove(feed, now).and(None),
+                Proof::Until(None) => state.prove(feed, NEVER, now),
+                Proof::Until(Some(until)) => state.prove(feed, follower.clock.tick(until), now),
             }
-        }
+        });
     }
 
     /// Removes every entry, and revokes every load.
-    pub(crate) fn drop_all(self: &Arc<Self>) {
-        self.sweep_if(false, |_| true);
+    pub(crate) fn drop_all<'a>(followers: impl IntoIterator<Item = &'a Self>) {
+        Self::edit_together(followers, |follower, state| {
+            state.begin_purge(follower.clock.now(), false);
+            None
+        });
     }
 
     /// For invalidating a tag.
@@ -111,54 +108,36 @@ impl Follower {
         self.table.upgrade().map(|table| table as _)
     }
 
-    /// A small job is done at once. A task does the rest, or else whoever drops that task.
+    /// A small job is done at once, and a large one in the table's tasks.
     pub(crate) fn run_soon(&self, steps: Steps) {
-        let mut steps = scopeguard::guard(steps.fuse(), |rest| rest.for_each(drop));
-        let mut handled = 0;
-        while handled < ENTRIES_PER_YIELD {
-            let Some(entries) = steps.next() else { return };
-            handled += entries;
-        }
-        if let Some(table) = self.table.upgrade() {
-            table.run_in_background(Box::new(from_fn(move || steps.next())));
+        match self.table.upgrade() {
+            Some(table) => table.run_soon(steps),
+            None => steps.for_each(drop),
         }
     }
 
-    fn lose_proof_if(self: &Arc<Self>, has_lapsed: impl FnOnce(Tick) -> bool) {
-        let lose = |proved_until: &mut Option<Tick>| {
-            proved_until.take_if(|until| has_lapsed(*until)).is_some()
-        };
-        if self.sweep_if(true, lose) {
-            tracing::warn!(table = &*self.name, "lost the invalidation feed; copies live 1 s");
-        }
-    }
+    /// No table loads again until all have had the edit. Otherwise one could keep a value that was
+    /// made from another's entry, just before that left.
+    fn edit_together<'a>(
+        followers: impl IntoIterator<Item = &'a Self>,
+        edit: impl Fn(&Self, &mut TrustState) -> Option<FeedNews>,
+    ) {
+        let with_table = |follower: &'a Self| Some((follower.table.upgrade()?, follower));
+        let mut living = Vec::from_iter(followers.into_iter().filter_map(with_table));
+        // Everyone locks them in this order.
+        living.sort_by_key(|(table, _)| Arc::as_ptr(table).addr());
 
-    /// `is_needed` may change the proof. Gives what it said.
-    fn sweep_if(
-        self: &Arc<Self>,
-        keeps_stale: bool,
-        is_needed: impl FnOnce(&mut Option<Tick>) -> bool,
-    ) -> bool {
-        let mut was_sweeping = false;
-        let has_begun = self.trust.edit(|state| {
-            was_sweeping = state.distrust().is_some();
-            let is_needed = is_needed(&mut state.proved_until);
-            if is_needed {
-                state.begin_sweep(self.clock.now(), keeps_stale);
+        let (mut guards, mut follow_ups) = (Vec::new(), Vec::new());
+        for of_one_table in living.chunk_by(|(one, _), (other, _)| Arc::ptr_eq(one, other)) {
+            let mut guard = of_one_table[0].0.trust().lock();
+            for (table, follower) in of_one_table {
+                follow_ups.push((table, guard.edit(|state| edit(follower, state))));
             }
-            is_needed
-        });
-        // The steps of a sweep that was under way go on with this one.
-        if has_begun && !was_sweeping {
-            let follower = self.clone();
-            self.run_soon(Box::new(from_fn(move || follower.sweep_next_shard())));
+            guards.push(guard);
         }
-        has_begun
-    }
-
-    fn sweep_next_shard(&self) -> Option<usize> {
-        let table = self.table.upgrade()?;
-        let (shard, distrust) = self.trust.edit(|state| state.next_shard(table.shard_count()))?;
-        Some(table.sweep_shard(shard, distrust))
+        drop(guards);
+        for (table, follow_up) in follow_ups {
+            table.follow_up(follow_up);
+        }
     }
 }

@@ -6,7 +6,5 @@
 mod follower;
 #[cfg(test)]
 mod tests;
-mod trust;
 
-pub(crate) use follower::{Follower, drop_key};
-pub(crate) use trust::{Proof, UNPROVED_LIFE};
+pub(crate) use follower::{Follower, Proof, UNPROVED_LIFE, drop_key};

@@ -25,8 +25,8 @@ where
     /// key or value would read back as another. Two versions of a type can run side by side:
     /// `docs/deploys.md` says what each sees.
     ///
-    /// It fails with `Config` unless the name is 1 to 255 bytes. It never waits, so it cannot be
-    /// cancelled midway.
+    /// It fails with `Config` unless the name is 1 to 255 bytes, or after [`link`](Self::link). It
+    /// never waits, so it cannot be cancelled midway.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -69,6 +69,12 @@ impl<K: Key + Serialize + DeserializeOwned, V: Value, L> Builder<K, V, L> {
         store: &Store,
         loader: fn(L) -> Option<UserLoader<K, V>>,
     ) -> Result<SharedTable<K, V>, Error> {
+        if self.link.is_some() {
+            let name = &self.settings.name;
+            let cause =
+                format!("`{name}` has `link`, so finish it with `build`, not `build_shared`");
+            return Err(Error::config(cause));
+        }
         self.settings.rules.longest_life = clock::span(self.local_ttl.unwrap_or(DEFAULT_LOCAL_TTL));
         self.settings.is_shared = true;
         let keep_reports_for = self.keep_reports_for;

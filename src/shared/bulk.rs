@@ -8,6 +8,7 @@ use super::SharedTable;
 use super::key_write::{IfFailed, KeyWrite, send_all};
 use super::pacing::CallGroup;
 use crate::catch_panic::catch_panic;
+use crate::remote::Follower;
 use crate::stats::Counter;
 use crate::store::contract::{Operation, Set};
 use crate::store::invalidate_tag_in;
@@ -80,7 +81,7 @@ where
         // It is dropped after the call below, so the next read already doubts what the store holds.
         let unfinished = guard((), |()| {
             node.disown_writes();
-            node.follower.drop_all();
+            Follower::drop_all([&node.follower]);
         });
         let cleared = node.store.clear(node.space.clone(), node.origin()).await;
         cleared.inspect_err(|_| node.count(Counter::StoreErrors, 1))?;

@@ -12,8 +12,7 @@ use tokio::sync::oneshot;
 
 use super::fetch::{Fallback, Fetch};
 use super::node::Node;
-use crate::clock::Tick;
-use crate::engine::{Distrust, Engine, Guarantee, Runner, Terms};
+use crate::engine::{Engine, Guarantee, Runner, Terms};
 use crate::load::{
     Claim, Dispatcher, Handoff, InitSource, Job, Lead, Load, Purpose, Source, TaskSource,
     UserLoader,
@@ -34,15 +33,6 @@ trait HasTerms {
 impl<K: Key + Serde, V: Value, C: HasTerms> Source for Handover<'_, K, V, C> {
     fn terms(&self) -> Terms {
         C::terms()
-    }
-
-    #[inline]
-    fn trusts_entries(&self, now: Tick) -> bool {
-        self.node.trusts_entries(now)
-    }
-
-    fn distrust(&self) -> Option<Distrust> {
-        self.node.distrust()
     }
 }
 

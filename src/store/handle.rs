@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use super::announcement::Announcement;
 use super::contract::{Digest, Invalidation, LogPosition, Operation, Reach, Space, StoreSettings};
 use super::feed::Recipient;
 use super::memory::Memory;
@@ -22,8 +23,9 @@ pub(crate) trait EndsAtClose: Send + Sync {
 /// `None` once the store is closed.
 type ToEnd = Option<Vec<Weak<dyn EndsAtClose>>>;
 
-/// Where [`SharedTable`](crate::SharedTable)s keep their entries. Clones share its connections,
-/// which close when the last clone and the last table are gone.
+/// Where [`SharedTable`](crate::SharedTable)s keep their entries, and how
+/// [linked](crate::Builder::link) tables reach each other. Clones share its connections, which
+/// close when the last clone and the last table are gone.
 ///
 /// It needs the feature for its server: `redis` or `postgres`. On Redis, its keys start with its
 /// [prefix](crate::StoreBuilder::prefix). On PostgreSQL it opens up to six connections of its own,
@@ -73,7 +75,8 @@ impl Store {
     }
 
     /// Waits until every write that has returned, on any node, has reached this node's copies. A
-    /// read that follows sees those writes. Calls that come together share one round trip.
+    /// read that follows sees those writes. Calls that come together share one round trip. A write
+    /// to a linked table counts once its node's [`flush`](Self::flush) has returned.
     ///
     /// It fails with `Store` while [`health`](Self::health) does, or after two timeouts.
     ///
@@ -91,6 +94,26 @@ impl Store {
         self.tier.catch_up().await?;
         self.tier.feed().settled().await;
         Ok(())
+    }
+
+    /// Waits until the store has every invalidation that this node made before the call: those of
+    /// [linked](crate::Builder::link) tables, and those that failed on shared tables and are being
+    /// repeated. A [`catch_up`](Self::catch_up) that follows, on any node, sees them.
+    ///
+    /// It fails with `Store` once the store is closed. It also does so, and names the tables, if
+    /// five times the [`timeout`](crate::StoreBuilder::timeout) was not enough. The node then goes
+    /// on trying.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let store = ebbcache::Store::memory();
+    /// let tokens = ebbcache::Table::<u32, u32>::builder().link(&store, "tokens").build();
+    /// tokens.delete(&7).await;
+    /// store.flush().await?;
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.tier.flush().await
     }
 
     /// `Ok` while calls and invalidations both work, and otherwise the cause. It makes no round
@@ -114,7 +137,7 @@ impl Store {
     /// If the store is down, it gives up after five times the
     /// [`timeout`](crate::StoreBuilder::timeout), which makes 5 s by default. It then fails with
     /// `Store` if an invalidation was not delivered, and names its table. The old values stay in
-    /// the store until they expire or are deleted.
+    /// the store, or on the other nodes of a linked table, until they expire or are deleted.
     ///
     /// Later calls fail as they do in an outage, so loaders and inits still run. Once it has been
     /// polled, cancelling it does not stop it.
@@ -148,7 +171,20 @@ impl Store {
     }
 
     pub(crate) fn hear_notices(&self, table: &str, recipient: &Arc<dyn Recipient>) {
-        self.tier.feed().register(table, recipient);
+        self.tier.feed().register_shared(table, recipient);
+    }
+
+    pub(crate) fn hear_links(&self, name: &str, recipient: &Arc<dyn Recipient>) {
+        self.tier.feed().register_linked(name, recipient);
+    }
+
+    pub(crate) fn announce(&self, announcement: Announcement) {
+        self.tier.announce(announcement);
+    }
+
+    /// Whether the two are clones.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.tier, &other.tier)
     }
 
     /// If the store is closed already, it ends now.

@@ -51,9 +51,9 @@ impl EndsAtClose for Unfinished {
 }
 
 impl Store {
-    /// Deletes every entry that has this tag, in every table under this store's prefix, whether
-    /// or not this process has built it. No table keeps a loaded value with the tag that was made
-    /// from an entry which this call removes from another. The rules of
+    /// Deletes every entry that has this tag, in every shared or linked table under this store's
+    /// prefix, whether or not this process has built it. No table keeps a loaded value with the tag
+    /// that was made from an entry which this call removes from another. The rules of
     /// [`SharedTable::invalidate_tag`](crate::SharedTable::invalidate_tag) apply.
     ///
     /// ```

@@ -1,6 +1,7 @@
 //! The store that nodes share, and the back ends behind it.
 
 mod address;
+mod announcement;
 mod builder;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod client;
@@ -21,6 +22,7 @@ mod tier;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod tls;
 
+pub(crate) use announcement::{Announcement, LinkId};
 pub use builder::StoreBuilder;
 pub use contract::Credentials;
 pub(crate) use feed::Recipient;

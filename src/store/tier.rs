@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::announcement::Announcement;
 use super::contract::{
     Announce, Clear, Conclude, Cursor, Delete, EntryId, Invalidation, Logged, Operation, Purge,
     Reach, Request, Response, Space, Target, new_token, unanswered,
@@ -25,6 +26,12 @@ pub(super) trait Tier: Submit {
     /// Makes the invalidation as soon as the store lets it. Until then, reads come back as doubted
     /// where they find a value that it will remove.
     fn invalidate_later(&self, invalidation: Invalidation, reach: Reach);
+
+    /// Sends it as soon as the store lets it, after those that came before.
+    fn announce(&self, announcement: Announcement);
+
+    /// It ends once the store has all that was left to `invalidate_later` or `announce` before.
+    fn flush(&self) -> BoxFuture<'_, Result<(), Error>>;
 
     /// Whether an `Increment` can win.
     fn can_add(&self) -> bool {

@@ -48,6 +48,7 @@ impl<K: Key, V: Value> Table<K, V> {
             let (meta, rank) = (&item.meta, (Reverse(item.meta.hits()), number));
             if (best.len() < n || best.last_key_value().is_some_and(|(last, _)| rank < *last))
                 && meta.is_live(clock.now_against(meta.deadline()))
+                && self.engine.vouches_for(self.engine.shard_of(item.hash), clock.now())
             {
                 best.insert(rank, (item.key().clone(), meta.describe(item.value.clone(), clock)));
             }

@@ -40,7 +40,7 @@ pub struct LoadingTable<K, V> {
 impl<K: Key, V: Value> LoadingTable<K, V> {
     pub(crate) fn new(table: Table<K, V>, loader: UserLoader<K, V>) -> Self {
         let loader = Arc::new(TableLoader { loader, dispatcher: table.dispatcher.clone() });
-        table.engine.attached.get_or_init(|| loader.clone());
+        table.engine.attach(loader.clone());
         Self { table, loader }
     }
 

@@ -4,7 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use ebbcache::{BoxError, Builder, Key, Loader, SharedTable, Store, Table, Value, async_trait};
+use ebbcache::{
+    BoxError, Builder, Key, Loader, LoadingTable, SharedTable, Store, Table, Value, async_trait,
+};
+use futures::future::try_join_all;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -115,6 +118,23 @@ impl Fleet {
         self.builder().loader(source.clone()).build_shared(&self.stores[node]).await.unwrap()
     }
 
+    pub fn linking<K, V: Value>(&self, node: usize) -> Builder<K, V>
+    where
+        K: Key + Serialize + DeserializeOwned,
+    {
+        Table::builder().link(&self.stores[node], &self.name)
+    }
+
+    pub fn linked(&self, node: usize, source: &Source) -> LoadingTable<u32, u64> {
+        self.linking(node).loader(source.clone()).build()
+    }
+
+    /// Waits until every node has heard what any has sent.
+    pub async fn settle(&self) {
+        try_join_all(self.stores.iter().map(Store::flush)).await.unwrap();
+        try_join_all(self.stores.iter().map(Store::catch_up)).await.unwrap();
+    }
+
     /// What the store holds, read by a node with no copies.
     pub async fn stored(&self, key: u32) -> Option<u64> {
         self.node(2).await.get(&key).await.unwrap()
@@ -130,6 +150,12 @@ pub async fn copy(node: &Node, key: u32) -> Option<u64> {
     };
     eventually(is_settled).await;
     node.get(&key).await.unwrap()
+}
+
+/// Stores an entry as an init does, which tells no other node.
+pub async fn fill<K: Key, V: Value>(table: &Table<K, V>, key: K, value: V) {
+    table.get_or_init(&key, || async { value }).await;
+    assert!(table.contains(&key));
 }
 
 /// Those of the keys that the node finds.

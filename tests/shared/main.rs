@@ -12,6 +12,9 @@ mod handles;
 #[cfg(all(feature = "redis", feature = "postgres"))]
 mod indexes;
 mod late_answers;
+mod link_keys;
+#[cfg(all(feature = "redis", feature = "postgres"))]
+mod link_wire;
 #[path = "../support/log.rs"]
 mod log;
 mod logs;

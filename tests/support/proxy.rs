@@ -35,6 +35,8 @@ struct State {
     held: HashSet<usize>,
     /// The open connections that are held, or once were. Only the server ends them.
     late: HashSet<usize>,
+    /// All that has passed, in either direction, since `record`.
+    recording: Option<Vec<u8>>,
 }
 
 #[derive(Default)]
@@ -127,6 +129,16 @@ impl Proxy {
         state.sockets.values().flatten().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
     }
 
+    pub fn record(&self) {
+        self.network.state.lock().recording = Some(Vec::new());
+    }
+
+    /// Whether these bytes have passed since `record`.
+    pub fn has_carried(&self, text: &str) -> bool {
+        let state = self.network.state.lock();
+        state.recording.as_ref().unwrap().windows(text.len()).any(|it| it == text.as_bytes())
+    }
+
     /// The connections that it has ever been asked for.
     pub fn opened(&self) -> usize {
         self.network.state.lock().opened
@@ -181,6 +193,7 @@ impl Network {
                     if direction == TO_SERVER {
                         network.wait_while_held(id, &chunk);
                     }
+                    network.state.lock().recording.iter_mut().for_each(|all| all.extend(&chunk));
                     network.carry(direction, sent, chunk.len());
                     // An answer to a client that has gone must not end a late delivery.
                     if (&*to).write_all(&chunk).is_err()

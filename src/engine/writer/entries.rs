@@ -225,6 +225,18 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         self.drain(|writer, key, slot| writer.discard(key, slot, Counter::Deleted))
     }
 
+    /// Revokes every load and `compute`, removes every entry, and says how many there were.
+    pub(in crate::engine) fn purge(&mut self, keeps_stale: bool) -> usize {
+        let revoke = if keeps_stale { KeyState::revoke_but_keep_stale } else { KeyState::revoke };
+        self.edit_all_states(revoke);
+        match (self.entries.is_empty(), keeps_stale) {
+            // Draining would give an unused shard its side data.
+            (true, _) => 0,
+            (false, true) => self.drain(Self::expire),
+            (false, false) => self.clear(),
+        }
+    }
+
     /// Takes out every entry, hands it to `dispose`, and says how many there were.
     pub(in crate::engine) fn drain(&mut self, dispose: fn(&mut Self, K, Slot<V>)) -> usize {
         // With the side data locked, the timers are tidied afterwards.

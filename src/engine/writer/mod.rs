@@ -4,14 +4,12 @@
 //! after it. In every method, user code that may panic runs before the first change. A caller
 //! declares its writer after its keys and values, so that they are dropped after the lock.
 
-mod distrust;
 mod entries;
 mod key_states;
 mod tagging;
 mod timing;
 mod updates;
 
-pub(crate) use distrust::Distrust;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 pub(super) use tagging::label;
 
@@ -65,10 +63,17 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
+    /// Locks a shard for writing, with nothing in it that the table cannot vouch for.
+    #[inline(always)]
+    pub(super) fn lock(&self, number: usize, recent: Option<Tick>) -> Locked<'_, K, V> {
+        let locked = self.lock_as_it_is(number, recent);
+        if self.trust.holds(locked.1) { locked } else { self.once_vouched_for(number, locked) }
+    }
+
     /// The one place where a shard is locked for writing. The time is read under the lock, unless
     /// the caller has just read it, which is faster, and has not had to wait since.
     #[inline(always)]
-    pub(super) fn lock(&self, number: usize, recent: Option<Tick>) -> Locked<'_, K, V> {
+    pub(super) fn lock_as_it_is(&self, number: usize, recent: Option<Tick>) -> Locked<'_, K, V> {
         if self.expirer.is_missing() {
             self.expirer.wake(&self.weak, &self.tasks);
         }

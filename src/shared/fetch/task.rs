@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::fallback::Fallback;
 use crate::clock::Tick;
-use crate::engine::{Distrust, Guarantee, Terms};
+use crate::engine::{Guarantee, Terms};
 use crate::load::{Answer, Freshness, Job, Source, TaskSource};
 use crate::shared::leases::Leases;
 use crate::shared::node::Node;
@@ -20,15 +20,6 @@ pub(super) const NOT_KEPT: Tick = 0;
 impl<K: Key + Serde, V: Value> Source for &Arc<Node<K, V>> {
     fn terms(&self) -> Terms {
         Terms::of_task(if self.loader.is_some() { Guarantee::Loads } else { Guarantee::Looks })
-    }
-
-    #[inline]
-    fn trusts_entries(&self, now: Tick) -> bool {
-        self.follower.trusts_entries(now)
-    }
-
-    fn distrust(&self) -> Option<Distrust> {
-        self.follower.distrust()
     }
 }
 

@@ -1,11 +1,15 @@
 //! The client of a store on a server, written once for all back ends: one queue, and the tasks that
-//! empty it, repeat failed invalidations, reconnect and follow the feed.
+//! empty it, repeat failed invalidations, send linked tables' ones, reconnect and follow the feed.
 //!
 //! Overload and outage are told apart by evidence. Calls that wait too long are `Overloaded`, and
 //! change nothing else. An outage begins only when the server cannot be reached, or answers
 //! nothing on any connection for a timeout.
 
+mod announce;
+mod announcements;
+mod backlog;
 mod call;
+mod flush;
 mod queue;
 mod reconnect;
 mod repeat;
@@ -21,6 +25,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::{sleep, timeout};
 
+use super::announcement::Announcement;
 use super::contract::{
     Backend, Fault, Invalidation, Priority, Reach, Request, Response, Space, Trouble, closed,
 };
@@ -32,11 +37,8 @@ use queue::{Caller, TIMEOUTS_PER_WAIT};
 use reconnect::FirstAttempt;
 use state::Client;
 
-const TIMEOUTS_PER_CLOSE: u32 = 5;
 /// The look at the feed that is under way, and the next.
 const TIMEOUTS_PER_CATCH_UP: u32 = 2;
-/// How often a store that is closing looks whether it has sent everything.
-const CLOSE_PAUSE: Duration = Duration::from_millis(2);
 /// How often an idle listener asks for reports.
 const REPORT_PAUSE: Duration = Duration::from_millis(40);
 
@@ -57,7 +59,7 @@ pub(super) fn start<B: Backend>(
     tokio::spawn(async move {
         tokio::select! {
             biased;
-            () = finish_calls(&tasks) => {}
+            () = tasks.finish_calls() => {}
             () = serve(&tasks, first) => {}
         }
         tasks.feed.set_proof(Proof::Closed);
@@ -77,25 +79,9 @@ async fn serve<B: Backend>(client: &Arc<Client<B>>, mut first: Option<FirstAttem
         client.reconnect(),
         client.follow(first),
         client.repeat_invalidations(),
+        client.send_announcements(),
         client.backend.upkeep()
     );
-}
-
-/// It ends once the store is closing, and has sent what it can.
-async fn finish_calls<B: Backend>(client: &Client<B>) {
-    client.closing.cancelled().await;
-    let finish = async {
-        while !client.with_queue(|queue| queue.is_idle()) {
-            sleep(CLOSE_PAUSE).await;
-        }
-        client.backend.finish().await;
-    };
-    _ = timeout(client.timeout * TIMEOUTS_PER_CLOSE, finish).await;
-    // A store that was dropped has no caller to tell.
-    let tables = client.with_queue(|queue| queue.give_up());
-    if !tables.is_empty() {
-        tracing::error!(?tables, "the shared store closed before it could send every invalidation");
-    }
 }
 
 impl<B: Backend> Submit for ServerTier<B> {
@@ -111,6 +97,14 @@ impl<B: Backend> Tier for ServerTier<B> {
 
     fn invalidate_later(&self, invalidation: Invalidation, reach: Reach) {
         self.0.with_queue(|queue| queue.add_pending(invalidation, reach, None));
+    }
+
+    fn announce(&self, announcement: Announcement) {
+        self.0.announce(announcement);
+    }
+
+    fn flush(&self) -> BoxFuture<'_, Result<(), Error>> {
+        self.0.flush().boxed()
     }
 
     fn can_add(&self) -> bool {
@@ -140,18 +134,8 @@ impl<B: Backend> Tier for ServerTier<B> {
     }
 
     fn close(&self) -> BoxFuture<'_, Result<(), Error>> {
-        let client = &self.0;
-        client.closing.cancel();
-        Box::pin(async move {
-            // The store's own runtime may have stalled.
-            _ = timeout(client.timeout * (TIMEOUTS_PER_CLOSE + 1), client.ended.cancelled()).await;
-            let tables = client.with_queue(|queue| queue.give_up());
-            if tables.is_empty() {
-                return Ok(());
-            }
-            let cause = format!("the store closed with invalidations undelivered for {tables:?}");
-            Err(Error::new(ErrorKind::Store, cause))
-        })
+        self.0.closing.cancel();
+        self.0.closed().boxed()
     }
 }
 

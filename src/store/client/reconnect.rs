@@ -4,11 +4,13 @@ use std::pin::pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
 use super::state::Client;
 use crate::backoff::Backoff;
+use crate::pace::run_in_slices;
 use crate::remote::Proof;
 use crate::store::contract::{
     Backend, Fault, PROOF_LIFE, Priority, Reply, Session, Trouble, within,
@@ -95,10 +97,12 @@ impl<B: Backend> Client<B> {
         let mut was_lost = false;
         loop {
             let mut prove = |asked| {
-                if std::mem::take(&mut was_lost) {
+                let is_regained = std::mem::take(&mut was_lost);
+                if is_regained {
                     liveness.has_strayed.store(false, SeqCst);
                     self.recycle();
                 }
+                self.review_announcements(is_regained);
                 if liveness.has_strayed.load(SeqCst) {
                     return Err(Fault::not_primary());
                 }
@@ -111,7 +115,7 @@ impl<B: Backend> Client<B> {
             };
             let mut session = Session {
                 connect_limit: self.connect_limit,
-                deliver: &|notice| self.feed.deliver(notice),
+                deliver: &|notice| Some(run_in_slices(self.feed.deliver(notice)?).boxed()),
                 prove: &mut prove,
             };
             let Err(fault) = self.backend.follow(&mut session).await;

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::announcements::Announcements;
 use super::queue::{Caller, Queue};
 use crate::store::contract::{Backend, Priority, closed};
 use crate::store::feed::Feed;
@@ -28,6 +29,11 @@ pub(super) struct Client<B> {
     work: [Notify; 2],
     /// Each wakes the task that repeats one `TargetKind`.
     pub(super) repeat_is_due: [Notify; 3],
+    pub(super) announcements: Mutex<Announcements>,
+    /// Wakes the task that sends them.
+    pub(super) has_announcements: Notify,
+    /// Wakes the callers of `flush`.
+    pub(super) has_announced: Notify,
     /// The runners that are handing out answers.
     pub(super) runners_waking: AtomicUsize,
     last_recycled: Mutex<Instant>,
@@ -46,6 +52,9 @@ impl<B: Backend> Client<B> {
             proof: Mutex::new(Err(Error::new(ErrorKind::Store, "the store has not connected yet"))),
             work: Default::default(),
             repeat_is_due: Default::default(),
+            announcements: Mutex::default(),
+            has_announcements: Notify::new(),
+            has_announced: Notify::new(),
             runners_waking: AtomicUsize::new(0),
             last_recycled: Mutex::new(Instant::now()),
             closing: CancellationToken::new(),
@@ -108,6 +117,7 @@ impl<B: Backend> Client<B> {
         self.backend.liveness().outage.send_replace(Some(cause.clone()));
         self.with_queue(|queue| queue.fail_all(&cause));
         self.backend.recycle();
+        self.announcements.lock().must_warn = true;
         self.ended.cancel();
     }
 

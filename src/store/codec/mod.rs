@@ -10,6 +10,7 @@ mod key;
 mod merge;
 mod packing;
 mod readable;
+mod rebuild;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -19,5 +20,6 @@ mod versions;
 
 pub(crate) use envelope::{Envelope, digest};
 pub(crate) use key::{decode_key, decode_reported_key, encode_key};
+pub(crate) use rebuild::rebuild_key;
 pub(crate) use value::{Encoded, Serde, decode_value, encode_value, value_header};
 pub(crate) use versions::{keep_unknown_fields, lacks_fields};

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::batch::{Answers, Batch};
@@ -65,11 +66,13 @@ pub(crate) struct Outgoing<'a> {
     pub(crate) is_large: bool,
 }
 
+/// Takes a notice. The work that it gives back must end before the next notice or proof.
+pub(crate) type Deliver<'a> = &'a (dyn Fn(&[u8]) -> Option<BoxFuture<'static, ()>> + Sync);
+
 /// What a back end follows the feed with.
 pub(crate) struct Session<'a> {
     pub(crate) connect_limit: Duration,
-    /// Takes a notice.
-    pub(crate) deliver: &'a (dyn Fn(&[u8]) + Sync),
+    pub(crate) deliver: Deliver<'a>,
     /// Takes a moment before which every notice has been delivered, by a primary.
     pub(crate) prove: &'a mut (dyn FnMut(Instant) -> Reply<()> + Send),
 }

@@ -3,6 +3,10 @@
 use super::token::Token;
 
 const VERSION: u8 = 1;
+/// It stands where other notices say whether they have a key.
+const LINKS: u8 = 2;
+/// A release with no linked tables takes their notice for a key of this table, and so ignores it.
+const NO_TABLE: &[u8] = b"\0";
 
 pub(crate) struct Notice<'a> {
     /// At most 255 bytes, and empty for every table.
@@ -17,6 +21,8 @@ pub(crate) enum Subject<'a> {
     Key(&'a [u8]),
     Tag(&'a str),
     WholeTable,
+    /// Announcements, which name their own tables and origins.
+    Links(&'a [u8]),
 }
 
 impl<'a> Notice<'a> {
@@ -30,6 +36,7 @@ impl<'a> Notice<'a> {
             Subject::Tag(tag) => {
                 [&[VERSION, 1, 0], origin, &[length], table, tag.as_bytes()].concat()
             }
+            Subject::Links(body) => [&[VERSION, LINKS, 1], origin, NO_TABLE, body].concat(),
             // No release reads this, so each node drops all its copies.
             Subject::WholeTable if table.is_empty() => vec![0],
             Subject::WholeTable => [&[VERSION, 0, length], origin, table].concat(),
@@ -53,7 +60,11 @@ impl<'a> Notice<'a> {
             return Some(Self { table, origin, subject: Subject::Tag(tag) });
         }
         let (table, key) = rest.split_at_checked(length.into())?;
-        let subject = if has_key == 0 { Subject::WholeTable } else { Subject::Key(key) };
+        let subject = match has_key {
+            0 => Subject::WholeTable,
+            LINKS => Subject::Links(key),
+            _ => Subject::Key(key),
+        };
         Some(Self { table: str::from_utf8(table).ok()?, origin, subject })
     }
 }

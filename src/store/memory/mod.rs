@@ -12,6 +12,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::announcement::{self, Announcement};
 use super::contract::{
     Answers, Batch, Invalidation, Reach, Request, Response, Space, closed, new_token, unanswered,
 };
@@ -46,7 +47,7 @@ impl Memory {
         // A notice runs user code, which may call the store.
         drop(entries);
         for notice in notices {
-            self.feed.deliver(&notice);
+            self.feed.deliver(&notice).into_iter().flatten().for_each(drop);
         }
         answers.into_replies().pop().ok_or_else(unanswered)?.map_err(|fault| fault.error)
     }
@@ -89,6 +90,17 @@ impl Tier for Memory {
     fn invalidate_later(&self, invalidation: Invalidation, reach: Reach) {
         let notice = invalidation.notice(new_token());
         _ = tier::invalidate(self, invalidation, reach, notice).now_or_never();
+    }
+
+    fn announce(&self, announcement: Announcement) {
+        if self.health().is_ok() {
+            let notice = announcement::encode(&[announcement]);
+            self.feed.deliver(&notice).into_iter().flatten().for_each(drop);
+        }
+    }
+
+    fn flush(&self) -> BoxFuture<'_, Result<(), Error>> {
+        ready(self.health()).boxed()
     }
 
     fn wait_for_reports(&self, space: &Space) -> BoxFuture<'_, ()> {

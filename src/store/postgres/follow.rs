@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use deadpool::managed::Manager;
+use futures::future::OptionFuture;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::types::Type;
@@ -18,7 +19,7 @@ use super::dialer::SqlConnection;
 use super::sql;
 use super::state::{Postgres, UPKEEP_LIMIT};
 use crate::store::contract::{
-    Fault, HEARTBEAT, PROOF_LIFE, Reply, Session, Trouble, new_token, within,
+    Deliver, Fault, HEARTBEAT, PROOF_LIFE, Reply, Session, Trouble, new_token, within,
 };
 
 const POLL_PAUSE: Duration = Duration::from_millis(50);
@@ -79,7 +80,7 @@ impl Postgres {
     async fn deliver_notices(
         &self,
         log: &SqlConnection,
-        deliver: &(dyn Fn(&[u8]) + Sync),
+        deliver: Deliver<'_>,
         seen: &mut i64,
     ) -> Reply<bool> {
         let after = *seen;
@@ -98,7 +99,7 @@ impl Postgres {
             let number: Option<i64> = row.try_get(3)?;
             let notice: Option<&[u8]> = row.try_get(4)?;
             let Some(notice) = notice.filter(|_| number == Some(*seen + 1)) else { break };
-            deliver(notice);
+            OptionFuture::from(deliver(notice)).await;
             *seen += 1;
         }
         if *seen == after && latest != after {

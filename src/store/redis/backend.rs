@@ -73,8 +73,12 @@ impl Redis {
         })
     }
 
+    /// A replica takes a message too, and passes it on to none of its primary's subscribers.
     async fn announce(&self, on: &TimedConnection, announce: &Announce) -> Reply<()> {
-        on.connection.query(redis::cmd("PUBLISH").arg(&self.channel).arg(&announce.notice)).await
+        let mut publish = redis::cmd("PUBLISH");
+        publish.arg(&self.channel).arg(&announce.notice);
+        let sent = on.connection.query::<()>(&publish);
+        tokio::try_join!(biased; sent, self.check_primary(&on.connection)).map(drop)
     }
 }
 

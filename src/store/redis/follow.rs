@@ -50,7 +50,7 @@ impl Redis {
             while let Some(message) = messages.next().await {
                 match message.get_channel_name() == echo {
                     true => _ = beat.send(()),
-                    false => deliver(message.get_payload_bytes()),
+                    false => _ = OptionFuture::from(deliver(message.get_payload_bytes())).await,
                 }
                 tokio::task::coop::consume_budget().await;
             }

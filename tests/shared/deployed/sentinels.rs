@@ -4,7 +4,8 @@ use ebbcache::Store;
 use tokio::time::Instant;
 
 use super::{refused, works};
-use crate::faults::connect;
+use crate::conformance;
+use crate::faults::{PATIENT_MS, connect};
 use crate::fleet::*;
 use crate::servers::process::Process;
 use crate::servers::redis::{self, run};
@@ -32,6 +33,17 @@ async fn nodes_leave_a_replaced_primary_that_still_takes_writes() {
     eventually(async || reader.get(&1).await.ok() == Some(Some(2))).await;
     assert!(start.elapsed() < ms(3_000), "{:?}", start.elapsed());
     assert!(run::<String>(&old, "INFO").contains("role:master"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_watched_primary_conforms() {
+    let primary = redis::server(&["--repl-diskless-sync-delay", "0"]);
+    let replica = redis::server(&[]);
+    run::<()>(&replica, &format!("REPLICAOF 127.0.0.1 {}", primary.port));
+    // A busy machine must not pass for a dead primary.
+    let sentinels = sentinel::three(&primary, primary.port, 30_000);
+    let url = sentinel::url(sentinels.iter().map(|it| it.port));
+    conformance::run(connect([&url; 3], PATIENT_MS).await).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -7,8 +7,8 @@ use crate::servers::pair::{PERSISTENT, Pair, psql, redis_says, wait_until_in_ste
 use crate::servers::process::{Process, wait_for};
 use crate::servers::proxy::Proxy;
 use crate::servers::redis::{self, run};
-use crate::servers::sentinel;
 use crate::servers::site::Kind;
+use crate::servers::{pgbouncer, sentinel};
 
 pub const USUAL_LATENCY: Duration = Duration::from_millis(1);
 const SHARDS: usize = 3;
@@ -17,6 +17,8 @@ pub struct Deployment {
     /// One for each node of a pair. Otherwise one for each server, and then each Sentinel.
     pub proxies: Vec<Proxy>,
     servers: Servers,
+    /// A PgBouncer, and the address at which it finds the primary.
+    pooler: Option<(Process, Proxy)>,
 }
 
 enum Servers {
@@ -34,7 +36,15 @@ impl Deployment {
     pub fn pair(kind: Kind, nodes: usize) -> Self {
         let pair = Box::new(Pair::new(kind));
         let proxies = (0..nodes).map(|_| Proxy::new(pair.primary.port, USUAL_LATENCY)).collect();
-        Self { proxies, servers: Servers::Pair(pair) }
+        Self { proxies, servers: Servers::Pair(pair), pooler: None }
+    }
+
+    pub fn pooled(nodes: usize) -> Self {
+        let pair = Box::new(Pair::new(Kind::Postgres));
+        let address = Proxy::new(pair.primary.port, Duration::ZERO);
+        let pooler = pgbouncer::before_port(address.port);
+        let proxies = (0..nodes).map(|_| Proxy::new(pooler.port, USUAL_LATENCY)).collect();
+        Self { proxies, servers: Servers::Pair(pair), pooler: Some((pooler, address)) }
     }
 
     pub fn cluster() -> Self {
@@ -49,7 +59,7 @@ impl Deployment {
             run::<()>(replica, &format!("CLUSTER REPLICATE {id}"));
         }
         wait_until_whole(&servers);
-        Self { proxies, servers: Servers::Cluster(servers) }
+        Self { proxies, servers: Servers::Cluster(servers), pooler: None }
     }
 
     pub fn watched() -> Self {
@@ -66,7 +76,7 @@ impl Deployment {
         // Longer than any fault: a failover that nobody prepared may lose writes.
         let sentinels = sentinel::three(&servers[0], proxies[0].port, 30_000);
         proxies.extend(sentinels.iter().map(|it| Proxy::new(it.port, USUAL_LATENCY)));
-        Self { proxies, servers: Servers::Watched { servers, sentinels } }
+        Self { proxies, servers: Servers::Watched { servers, sentinels }, pooler: None }
     }
 
     pub fn url(&self, node: usize) -> String {
@@ -99,7 +109,10 @@ impl Deployment {
         match &mut self.servers {
             Servers::Pair(pair) => {
                 pair.switch_over();
-                self.proxies.iter().for_each(|proxy| proxy.point_at(pair.primary.port));
+                let behind_pooler = self.pooler.as_ref().map(|(_, it)| std::slice::from_ref(it));
+                for address in behind_pooler.unwrap_or(&self.proxies) {
+                    address.point_at(pair.primary.port);
+                }
                 sleep(lingering);
                 pair.replace_standby();
             }

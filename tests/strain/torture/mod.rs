@@ -11,6 +11,7 @@ mod counters;
 mod deployment;
 mod faults;
 mod history;
+mod links;
 mod logins;
 mod source;
 mod tables;
@@ -29,6 +30,7 @@ use crate::servers::site::Kind;
 use callers::Callers;
 use counters::Counters;
 use deployment::Deployment;
+use links::Links;
 use logins::Logins;
 
 const NODES: usize = 4;
@@ -53,6 +55,7 @@ fn torture(name: &str, deploy: impl FnOnce() -> Deployment) {
     logins::orphan_a_report(&deployment.url(0));
     let counters = runtime.block_on(Counters::start(&stores[..NODES - 1], &mut random));
     let logins = runtime.block_on(Logins::start(&stores[..NODES - 1], &mut random));
+    let links = runtime.block_on(async { Links::start(&stores, &mut random) });
 
     let end = Instant::now() + length;
     let (calms, faults) = faults::inflict(&mut deployment, &mut random, end);
@@ -63,8 +66,9 @@ fn torture(name: &str, deploy: impl FnOnce() -> Deployment) {
         sleep(checker::DELAY).await;
         history
     };
-    let (of_counters, of_logins, history) = runtime
-        .block_on(async { tokio::join!(counters.stop(), logins.stop(&calms), come_to_rest) });
+    let (of_counters, of_logins, of_links, history) = runtime.block_on(async {
+        tokio::join!(counters.stop(), logins.stop(&calms), links.stop(&calms), come_to_rest)
+    });
     let fresh = Store::builder(&deployment.url(0)).timeout(LOAD_TIMEOUT).connect();
     let fresh = runtime.block_on(fresh).unwrap();
     let at_rest = runtime.block_on(at_rest::breaches(&callers, &fresh, &history));
@@ -72,10 +76,10 @@ fn torture(name: &str, deploy: impl FnOnce() -> Deployment) {
     runtime.block_on(callers.abandon_loads());
     runtime.block_on(try_join_all(stores.iter().map(Store::close))).unwrap();
 
-    let breaches = [checker::breaches(&history, &calms), at_rest, of_counters, of_logins];
+    let breaches = [checker::breaches(&history, &calms), at_rest, of_counters, of_logins, of_links];
     let counts = breaches.each_ref().map(Vec::len);
     println!("{name}, seed {seed}: {faults:?}\n{history}");
-    println!("breaches in calls, at rest, of counters, of logins: {counts:?}");
+    println!("breaches in calls, at rest, of counters, of logins, of links: {counts:?}");
     let examples = Vec::from_iter(breaches.iter().flat_map(|of_a_kind| of_a_kind.iter().take(5)));
     assert!(examples.is_empty(), "{examples:#?}");
     assert!(history.has_every_outcome(), "the faults were not felt");
@@ -102,4 +106,9 @@ fn redis_with_three_sentinels() {
 #[test]
 fn postgres_with_a_standby() {
     torture("PostgreSQL", || Deployment::pair(Kind::Postgres, NODES));
+}
+
+#[test]
+fn postgres_behind_pgbouncer() {
+    torture("PgBouncer", || Deployment::pooled(NODES));
 }

@@ -89,7 +89,7 @@ impl Queue {
         std::mem::take(&mut self.wakeups)
     }
 
-    pub(super) fn next_number(&mut self) -> u64 {
+    pub(crate) fn next_number(&mut self) -> u64 {
         self.last_number += 1;
         self.last_number
     }
@@ -289,7 +289,7 @@ impl Queue {
             && let Some(reach) = op.reach_after_failure()
             && let Some(entry) = op.changed_entry()
         {
-            self.add_repeat(entry.into(), Repeat { number: op.number, reach, undo: None });
+            self.add_repeat(entry.into(), Repeat::new(op.number, reach, None));
         }
         self.calls -= op.calls();
         self.wakeups.deliveries.extend(op.end(result));

@@ -21,7 +21,7 @@ impl Queue {
         undo: Option<Token>,
     ) {
         let number = self.next_number();
-        self.add_repeat(invalidation, Repeat { number, reach, undo });
+        self.add_repeat(invalidation, Repeat::new(number, reach, undo));
     }
 
     pub(super) fn add_repeat(&mut self, invalidation: Invalidation, repeat: Repeat) {
@@ -88,6 +88,17 @@ impl Queue {
         let (mut op, receipt) = self.new_op(delete.into(), repeat.number, Instant::now());
         op.is_repeat = true;
         (op, receipt)
+    }
+
+    pub(crate) fn has_pending_from_before(&self, number: u64) -> bool {
+        self.pending.has_any_from_before(number)
+    }
+
+    /// The tables with an invalidation that never will be delivered, and perhaps those with one
+    /// that is pending.
+    pub(crate) fn undelivered(&self, with_pending: bool) -> BTreeSet<Arc<str>> {
+        let pending = self.pending.tables().filter(|_| with_pending);
+        pending.chain(self.pending.undelivered.iter().cloned()).collect()
     }
 
     /// For a store that sends no more. Gives the tables whose changes or invalidations were not all

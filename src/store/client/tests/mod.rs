@@ -2,6 +2,7 @@
 
 mod failed_writes;
 mod lifetime;
+mod links;
 mod overload;
 mod repeats;
 mod rows;

@@ -32,6 +32,8 @@ pub(super) struct ServerState {
     pub(super) slow_answer: Duration,
     /// For each batch, its calls and the bytes of the values that it sets.
     pub(super) batches: Vec<(usize, usize)>,
+    /// The notices that it has taken from linked tables.
+    pub(super) announced: Vec<Vec<u8>>,
     pub(super) attempts_to_connect: usize,
     pub(super) recycles: usize,
     pub(super) entries: SimulatedRows,
@@ -94,6 +96,9 @@ impl Simulated {
         }
         if Instant::now() >= deadline {
             return Err(Fault::past_deadline());
+        }
+        if let Batch::Announce(all) = batch {
+            state.announced.extend(all.iter().map(|it| it.notice.clone()));
         }
         Ok(state.entries.answer(batch))
     }

@@ -31,16 +31,23 @@ const MOST_UNDER_WAY: usize = 500;
 pub(crate) struct Repeat {
     /// From the queue's one sequence, when it was last added. Only what began later does its work.
     pub(crate) number: u64,
+    /// Its number when it was first added.
+    first_number: u64,
     pub(crate) reach: Reach,
     /// See `Delete::undo`.
     pub(super) undo: Option<Token>,
 }
 
 impl Repeat {
+    pub(super) fn new(number: u64, reach: Reach, undo: Option<Token>) -> Self {
+        Self { number, first_number: number, reach, undo }
+    }
+
     /// One that does the work of this and of a later one.
     fn and(self, other: Self) -> Self {
         Self {
             number: self.number.max(other.number),
+            first_number: self.first_number.min(other.first_number),
             reach: self.reach.max(other.reach),
             // The earlier is done: a change is not sent until its key has nothing left to undo.
             undo: other.undo.or(self.undo),
@@ -130,7 +137,8 @@ impl TableRepeats {
 
     /// Replaces the mergeable repeats with one for the whole table.
     fn merge(&mut self) {
-        let mut whole = Repeat { number: 0, reach: Reach::Reloadable, undo: None };
+        let mut whole =
+            Repeat { first_number: u64::MAX, ..Repeat::new(0, Reach::Reloadable, None) };
         for repeats in &mut self.repeats {
             repeats.retain(|_, repeat| {
                 if repeat.is_mergeable() {
@@ -176,6 +184,11 @@ impl Pending {
 
     pub(super) fn tables(&self) -> impl Iterator<Item = Arc<str>> {
         self.tables.keys().cloned()
+    }
+
+    pub(super) fn has_any_from_before(&self, number: u64) -> bool {
+        let lists = self.tables.values().flat_map(|list| &list.repeats);
+        lists.flat_map(BTreeMap::values).any(|repeat| repeat.first_number < number)
     }
 
     /// Says what kind of repeat will do its work.

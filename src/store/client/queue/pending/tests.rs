@@ -7,7 +7,7 @@ fn every_table() -> Arc<Space> {
 }
 
 fn repeat(number: u64) -> Repeat {
-    Repeat { number, reach: Reach::WrittenBefore(Instant::now()), undo: None }
+    Repeat::new(number, Reach::WrittenBefore(Instant::now()), None)
 }
 
 #[test]

@@ -1,0 +1,59 @@
+//! Sends linked tables' announcements, in order, until the store has them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::queue::Caller;
+use super::state::Client;
+use crate::store::announcement::{self, Announcement};
+use crate::store::contract::{Announce, Backend, Space};
+
+/// After a failure.
+const PAUSE: Duration = Duration::from_millis(50);
+
+impl<B: Backend> Client<B> {
+    pub(super) fn announce(&self, announcement: Announcement) {
+        let now = Instant::now();
+        let mut announcements = self.announcements.lock();
+        let is_alone = announcements.add(announcement, now);
+        let must_warn = std::mem::take(&mut announcements.must_warn);
+        drop(announcements);
+        if is_alone {
+            self.has_announcements.notify_one();
+        }
+        if must_warn {
+            tracing::error!("the store is closed; writes to linked tables reach no other node");
+        }
+    }
+
+    pub(super) async fn send_announcements(&self) {
+        let space = Arc::new(Space::default());
+        loop {
+            self.backend.liveness().up().await;
+            let Some(next) = self.announcements.lock().next() else {
+                self.has_announcements.notified().await;
+                continue;
+            };
+            let announce = Announce { space: space.clone(), notice: announcement::encode(&next) };
+            if let [Ok(_)] = self.call(vec![announce.into()], Caller::Store).await[..] {
+                self.announcements.lock().note_delivery();
+                self.has_announced.notify_waiters();
+            } else {
+                sleep(PAUSE).await;
+            }
+        }
+    }
+
+    /// For each proof of the feed. If that `was_lost`, the recent announcements may have gone to a
+    /// server that the other nodes had already left.
+    pub(super) fn review_announcements(&self, was_lost: bool) {
+        if was_lost {
+            self.announcements.lock().repeat_recent_deliveries();
+            self.has_announcements.notify_one();
+        } else {
+            self.announcements.lock().forget_older_deliveries();
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! A bounded list of announcements, in the order of their making.
+//!
+//! The order matters when one value is made from another: a node that dropped the derived value
+//! first could make it again from the old one. So an announcement that is made again keeps its
+//! first place and takes the last one too, and only the places in between merge.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use tokio::time::Instant;
+
+use crate::engine::Scope;
+use crate::store::announcement::{Announcement, LinkId};
+
+/// An announcement weighs 1, and 1 more for each so many bytes of its key or tag.
+const BYTES_PER_WEIGHT: usize = 128;
+
+pub(super) fn bytes_of(scope: &Scope) -> usize {
+    match scope {
+        Scope::Key(key) => key.len(),
+        Scope::Tag(tag) => tag.len(),
+        Scope::WholeTable => 0,
+    }
+}
+
+fn weight_of(scope: &Scope) -> usize {
+    1 + bytes_of(scope) / BYTES_PER_WEIGHT
+}
+
+/// The announcements for one list of tables, which is nearly always a single one.
+#[derive(Default)]
+struct Places {
+    /// The first and last place of each. They are the same for one that was made once.
+    of: HashMap<Scope, (u64, u64)>,
+    weight: usize,
+}
+
+pub(super) struct LinkBacklog {
+    /// Past this weight, a table's announcements become one for the whole table.
+    most: usize,
+    order: BTreeMap<u64, (Announcement, Instant)>,
+    places: HashMap<Arc<[LinkId]>, Places>,
+    last_place: u64,
+}
+
+impl LinkBacklog {
+    pub(super) fn of_up_to(most: usize) -> Self {
+        Self { most, order: BTreeMap::new(), places: HashMap::default(), last_place: 0 }
+    }
+
+    pub(super) fn last_place(&self) -> u64 {
+        self.last_place
+    }
+
+    /// The first place that is taken, by what, and since when.
+    pub(super) fn first(&self) -> Option<(u64, &Announcement, Instant)> {
+        self.order.first_key_value().map(|(place, (it, made))| (*place, it, *made))
+    }
+
+    pub(super) fn tables(&self) -> impl Iterator<Item = &LinkId> {
+        self.places.keys().flat_map(|tables| tables.iter())
+    }
+
+    pub(super) fn add(&mut self, announcement: Announcement, now: Instant) {
+        self.last_place += 1;
+        let (place, scope) = (self.last_place, &announcement.scope);
+        let places = self.places.entry(announcement.tables.clone()).or_default();
+        if let Some((first, last)) = places.of.get_mut(scope) {
+            if last != first {
+                self.order.remove(last);
+            }
+            *last = place;
+        } else {
+            places.of.insert(scope.clone(), (place, place));
+            places.weight += weight_of(scope);
+        }
+        let overfull = (places.weight > self.most).then(|| announcement.tables.clone());
+        self.order.insert(place, (announcement, now));
+        if let Some(tables) = overfull {
+            self.widen(tables);
+        }
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Announcement> {
+        let (place, (announcement, _)) = self.order.pop_first()?;
+        let Announcement { tables, scope } = &announcement;
+        let places = self.places.get_mut(tables)?;
+        match places.of.get_mut(scope) {
+            Some((first, last)) if *last != place => *first = *last,
+            _ => {
+                places.of.remove(scope);
+                places.weight -= weight_of(scope);
+            }
+        }
+        if places.of.is_empty() {
+            self.places.remove(tables);
+        }
+        Some(announcement)
+    }
+
+    /// Widens the announcements of every table that has one from before `patience` ago.
+    pub(super) fn widen_late(&mut self, patience: Duration, now: Instant) {
+        loop {
+            let mut late = self.order.values().take_while(|(_, made)| now - *made > patience);
+            let Some((narrow, _)) = late.find(|(it, _)| it.scope != Scope::WholeTable) else {
+                return;
+            };
+            self.widen(narrow.tables.clone());
+        }
+    }
+
+    /// Replaces these tables' announcements with one for the whole of them.
+    fn widen(&mut self, tables: Arc<[LinkId]>) {
+        let taken = self.places.remove(&tables).unwrap_or_default().of.into_values();
+        let taken = taken.flat_map(|(first, last)| [first, last]);
+        let removed = taken.filter_map(|place| Some((place, self.order.remove(&place)?.1)));
+        let ends = removed
+            .map(|it| (it, it))
+            .reduce(|(first, last), (it, _)| (first.min(it), last.max(it)));
+        let Some((first, last)) = ends else { return };
+
+        let whole = Announcement { tables: tables.clone(), scope: Scope::WholeTable };
+        for (place, made) in [first, last] {
+            self.order.insert(place, (whole.clone(), made));
+        }
+        let of = HashMap::from_iter([(whole.scope, (first.0, last.0))]);
+        self.places.insert(tables, Places { of, weight: weight_of(&Scope::WholeTable) });
+    }
+}
