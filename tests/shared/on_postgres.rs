@@ -40,6 +40,22 @@ async fn pgbouncer_conforms_by_polling() {
     conformance::run(connect([&url(&pooler); 3], PATIENT_MS).await).await;
 }
 
+/// A failover leaves such sessions on the old primary, which hears of no later write.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_poolers_read_only_session_answers_no_read() {
+    let server = server(&[]);
+    let (pooler, admin) = (pgbouncer::before(&server), client(&server).await);
+    let fleet = connect([&url(&pooler); 3], PATIENT_MS).await;
+    let node = fleet.builder().local_ttl(ms(0)).build_shared(&fleet.stores[0]).await.unwrap();
+    node.set(1, 1).await.unwrap();
+    assert_eq!(node.get(&1).await.unwrap(), Some(1));
+
+    admin.batch_execute("ALTER SYSTEM SET default_transaction_read_only = on").await.unwrap();
+    admin.batch_execute("SELECT pg_reload_conf()").await.unwrap();
+    eventually(async || fleet.stores[0].health().is_err()).await;
+    assert!(node.get(&1).await.unwrap_err().to_string().contains("not a primary"));
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn listening_and_polling_nodes_conform_together_under_serializable() {
     let server = server(&["default_transaction_isolation=serializable"]);

@@ -3,6 +3,7 @@
 use deadpool::managed::PoolError;
 use tokio_postgres::error::SqlState;
 
+use super::sql;
 use crate::Error;
 use crate::store::contract::{Fault, Trouble};
 
@@ -37,6 +38,7 @@ fn judge(code: Option<&str>, cause: String) -> Fault {
         None => (Trouble::Unreachable, "cannot reach the SQL store", None),
         // A division by zero is how `sql::ON_TIME` ends a statement.
         Some("22012") => return Fault::past_deadline(),
+        Some("22P02") if cause.contains(sql::NO_PRIMARY) => return Fault::not_primary(),
         Some("25006") => (Trouble::NotPrimary, "the SQL store takes no writes", None),
         Some("08P01") if cause.contains("message size") => {
             (Trouble::Refused, refused, Some("raise sql.conn.max_read_buffer_message_size"))

@@ -56,6 +56,10 @@ impl Ready {
     }
 }
 
+fn is_plain_read(statement: &str) -> bool {
+    statement.trim_start().starts_with("SELECT")
+}
+
 /// Retries conflicts, for as long as the caller's timeout allows.
 async fn retrying<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Reply<T> {
     let mut backoff = Backoff::starting_at(FIRST_RETRY_PAUSE);
@@ -78,7 +82,7 @@ impl Postgres {
     ) -> Reply<Vec<Row>> {
         let session = self.session_of(client);
         // Only a transaction can have settings of its own, and a plain read needs none.
-        if session == SessionKind::Pooled && !statement.trim_start().starts_with("SELECT") {
+        if session == SessionKind::Pooled && !is_plain_read(statement) {
             let all = [(statement, parameters.to_vec())];
             return Ok(self.in_transaction(client, &all).await?.swap_remove(0));
         }
@@ -166,7 +170,11 @@ impl Postgres {
         statement: &str,
         parameters: &[Parameter<'_>],
     ) -> Result<Ready, Error> {
-        let statement = self.schema.qualify(statement);
+        let mut statement = self.schema.qualify(statement);
+        if session == SessionKind::Pooled && !client.greeting.is_direct && is_plain_read(&statement)
+        {
+            statement = sql::only_on_a_primary(&statement).into();
+        }
         // This signature tells other nodes how long this one waits: see `rescue`.
         let signed =
             format!("/* ebbcache waits {} ms */{statement}", millis(self.settings.timeout));

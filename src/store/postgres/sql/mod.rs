@@ -258,6 +258,18 @@ pub(super) const GREET: &str = formatcp!(
          WHERE name = 'application_name' AND source = 'client' AND setting = $1)"
 );
 
+/// The text that `only_on_a_primary` fails to read as a boolean, and that its error quotes.
+pub(super) const NO_PRIMARY: &str = "ebbcache needs a primary";
+
+/// Makes a plain read fail on a read-only session, as a write would. After a failover, a pooler
+/// may lend one client sessions on the old server and on the new one in turn.
+pub(super) fn only_on_a_primary(select: &str) -> String {
+    format!(
+        "SELECT * FROM ({select}) AS answer WHERE CASE current_setting('transaction_read_only')
+         WHEN 'off' THEN TEXT 'true' ELSE '{NO_PRIMARY}' END::BOOL"
+    )
+}
+
 pub(super) const LATEST: &str = "SELECT latest FROM ebbcache_feeds WHERE prefix = $1";
 
 /// The notices after number `$2`. With none, one row still gives the first three columns.
