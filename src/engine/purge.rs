@@ -45,7 +45,11 @@ impl<K: Key, V: Value> Engine<K, V> {
             self.run_soon(Box::new(from_fn(move || {
                 let engine = weak.upgrade()?;
                 let shard = engine.trust.lock().next_shard(engine.shards.len())?;
-                Some(engine.purge_shard(shard))
+                let entries = engine.purge_shard(shard);
+                if entries.is_none() {
+                    engine.trust.lock().stop_running();
+                }
+                entries
             })));
         }
         let table = &*self.name;
@@ -71,9 +75,10 @@ impl<K: Key, V: Value> Engine<K, V> {
         }
     }
 
-    /// Says how many entries there were.
-    fn purge_shard(&self, shard: usize) -> usize {
-        let Some(purge) = self.trust.lock().purge() else { return 0 };
+    /// Says how many entries there were. It gives `None` after a panic, as when the embedded store
+    /// has brought an invalidation to a thread that holds one of this table's locks.
+    fn purge_shard(&self, shard: usize) -> Option<usize> {
+        let Some(purge) = self.trust.lock().purge() else { return Some(0) };
         let empty = || {
             let burst = self.burst();
             let mut writer = self.writer(shard, self.lock_as_it_is(shard, None)).in_burst(burst);
@@ -83,8 +88,8 @@ impl<K: Key, V: Value> Engine<K, V> {
                 return 0;
             }
             purged.store(purge.number, SeqCst);
-            writer.purge(purge.keeps_stale)
+            writer.purge(purge.stale_since)
         };
-        catch_panic(&self.name, empty).unwrap_or(0)
+        catch_panic(&self.name, empty)
     }
 }

@@ -43,8 +43,9 @@ struct FeedState {
 #[derive(Clone, Copy)]
 pub(super) struct Purge {
     pub(super) number: u32,
-    /// Entries expire, and so may still answer under `stale_if_error`. Otherwise they are deleted.
-    pub(super) keeps_stale: bool,
+    /// Entries count as expired since then, and so may still answer under `stale_if_error`. With
+    /// `None` they are deleted.
+    pub(super) stale_since: Option<Tick>,
     shards_done: usize,
 }
 
@@ -72,12 +73,13 @@ impl TrustState {
     pub(crate) fn prove(&mut self, feed: usize, until: Tick, now: Tick) -> Option<FeedNews> {
         let is_regained = until > now && self.feeds[feed].proved_until.replace(until).is_none();
         // What was stored with no proof may have missed an invalidation.
-        is_regained.then(|| self.begin_purge(now, false)).map(|()| FeedNews::Live)
+        is_regained.then(|| self.begin_purge(now, None)).map(|()| FeedNews::Live)
     }
 
     pub(crate) fn disprove(&mut self, feed: usize, now: Tick) -> Option<FeedNews> {
+        let since = now.min(self.lapses_at());
         self.feeds[feed].proved_until.take()?;
-        self.begin_purge(now, true);
+        self.begin_purge(now, Some(since));
         Some(FeedNews::Lost)
     }
 
@@ -86,17 +88,18 @@ impl TrustState {
         if now < self.lapses_at() {
             return None;
         }
-        self.begin_purge(now, true);
+        // An idle table may come to this long after the lapse.
+        self.begin_purge(now, Some(self.lapses_at()));
         let lapse = |feed: &mut FeedState| feed.proved_until.take_if(|until| *until <= now);
         (self.feeds.iter_mut().filter_map(lapse).count() > 0).then_some(FeedNews::Lost)
     }
 
-    /// A purge that is under way starts over, and keeps stale values only if both may.
-    pub(crate) fn begin_purge(&mut self, now: Tick, keeps_stale: bool) {
-        let keeps_stale = keeps_stale && self.purge.is_none_or(|last| last.keeps_stale);
+    /// A purge that is under way starts over, and keeps only the stale values that both would.
+    pub(crate) fn begin_purge(&mut self, now: Tick, stale_since: Option<Tick>) {
+        let stale_since = self.purge.map_or(stale_since, |last| last.stale_since.min(stale_since));
         self.purges_begun = self.purges_begun.wrapping_add(1);
         self.last_purge_began = now;
-        self.purge = Some(Purge { number: self.purges_begun, keeps_stale, shards_done: 0 });
+        self.purge = Some(Purge { number: self.purges_begun, stale_since, shards_done: 0 });
     }
 
     fn lapses_at(&self) -> Tick {
@@ -139,6 +142,12 @@ impl TrustGuard<'_> {
         (state.purge, state.has_runner) = (None, false);
         self.publish();
         None
+    }
+
+    /// Leaves the purge to the calls, and to the next runner, which starts it over.
+    pub(super) fn stop_running(&mut self) {
+        self.state.has_runner = false;
+        self.state.purge.iter_mut().for_each(|purge| purge.shards_done = 0);
     }
 
     pub(super) fn purge(&self) -> Option<Purge> {

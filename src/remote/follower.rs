@@ -98,7 +98,7 @@ impl Follower {
     /// Removes every entry, and revokes every load.
     pub(crate) fn drop_all<'a>(followers: impl IntoIterator<Item = &'a Self>) {
         Self::edit_together(followers, |follower, state| {
-            state.begin_purge(follower.clock.now(), false);
+            state.begin_purge(follower.clock.now(), None);
             None
         });
     }

@@ -104,6 +104,16 @@ async fn a_key_that_its_hash_does_not_show_is_named_if_held_and_else_takes_the_t
     assert_eq!(log.text().matches("a key cannot be encoded").count(), 1);
 }
 
+/// The embedded store delivers it on the thread that holds the lock.
+#[tokio::test]
+async fn a_delete_that_arrives_under_a_tables_own_lock_takes_the_table() {
+    let [here, there] = pair::<u8>();
+    fill(&here, 1, 1).await;
+    fill(&here, 2, 1).await;
+    here.update(&1, |_| there.sync().delete(&2).unwrap_or(0)).await;
+    assert_eq!(here.get(&2).await, None);
+}
+
 #[tokio::test]
 async fn a_key_that_is_too_large_to_send_takes_the_table() {
     let [here, there] = pair();

@@ -226,19 +226,20 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     }
 
     /// Revokes every load and `compute`, removes every entry, and says how many there were.
-    pub(in crate::engine) fn purge(&mut self, keeps_stale: bool) -> usize {
+    pub(in crate::engine) fn purge(&mut self, stale_since: Option<Tick>) -> usize {
+        let keeps_stale = stale_since.is_some();
         let revoke = if keeps_stale { KeyState::revoke_but_keep_stale } else { KeyState::revoke };
         self.edit_all_states(revoke);
-        match (self.entries.is_empty(), keeps_stale) {
+        match stale_since {
             // Draining would give an unused shard its side data.
-            (true, _) => 0,
-            (false, true) => self.drain(Self::expire),
-            (false, false) => self.clear(),
+            _ if self.entries.is_empty() => 0,
+            Some(since) => self.drain(|writer, key, slot| writer.expire_at(key, slot, since)),
+            None => self.clear(),
         }
     }
 
     /// Takes out every entry, hands it to `dispose`, and says how many there were.
-    pub(in crate::engine) fn drain(&mut self, dispose: fn(&mut Self, K, Slot<V>)) -> usize {
+    pub(in crate::engine) fn drain(&mut self, dispose: impl Fn(&mut Self, K, Slot<V>)) -> usize {
         // With the side data locked, the timers are tidied afterwards.
         self.side();
         let entries = std::mem::take(&mut *self.entries).into_iter();
@@ -247,9 +248,15 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 
     /// Accounts for an entry that reached its deadline, and that no write bars from being stale.
     #[inline]
-    pub(super) fn expire(&mut self, key: K, mut slot: Slot<V>) {
+    pub(super) fn expire(&mut self, key: K, slot: Slot<V>) {
+        self.expire_at(key, slot, self.now);
+    }
+
+    /// It counts as stale from its deadline, or from `latest` if that is earlier.
+    #[inline]
+    fn expire_at(&mut self, key: K, mut slot: Slot<V>, latest: Tick) {
         if self.effects.engine.loading.stale_if_error != 0 {
-            self.keep_stale(&key, &mut slot);
+            self.keep_stale(&key, &mut slot, latest);
         }
         self.discard(key, slot, Counter::Expired);
     }

@@ -181,9 +181,9 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
 
     /// Hands an expired entry's reservation to a stale copy of it.
     #[cold]
-    pub(super) fn keep_stale(&mut self, key: &K, slot: &mut Slot<V>) {
+    pub(super) fn keep_stale(&mut self, key: &K, slot: &mut Slot<V>, latest: Tick) {
         let (engine, hash) = (self.effects.engine, slot.hash);
-        let until = clock::after(slot.meta.deadline().min(self.now), engine.loading.stale_if_error);
+        let until = clock::after(slot.meta.deadline().min(latest), engine.loading.stale_if_error);
         let mut stale = None;
         catch_panic(&engine.name, || {
             stale = Some(Box::new((key.clone(), Slot::new(hash, slot.value(), slot.meta.stale()))));

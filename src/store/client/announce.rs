@@ -37,7 +37,11 @@ impl<B: Backend> Client<B> {
                 continue;
             };
             let announce = Announce { space: space.clone(), notice: announcement::encode(&next) };
-            if let [Ok(_)] = self.call(vec![announce.into()], Caller::Store).await[..] {
+            let sent = Instant::now();
+            // An answer on a connection that has been given up may be from an old primary.
+            if let [Ok(_)] = self.call(vec![announce.into()], Caller::Store).await[..]
+                && !self.has_recycled_since(sent)
+            {
                 self.announcements.lock().note_delivery();
                 self.has_announced.notify_waiters();
             } else {
@@ -46,14 +50,10 @@ impl<B: Backend> Client<B> {
         }
     }
 
-    /// For each proof of the feed. If that `was_lost`, the recent announcements may have gone to a
-    /// server that the other nodes had already left.
-    pub(super) fn review_announcements(&self, was_lost: bool) {
-        if was_lost {
-            self.announcements.lock().repeat_recent_deliveries();
-            self.has_announcements.notify_one();
-        } else {
-            self.announcements.lock().forget_older_deliveries();
-        }
+    /// For when the feed is lost, so that a `flush` or a close waits for them, and again when it
+    /// is back. The recent announcements may have gone to a server that other nodes had left.
+    pub(super) fn announce_again(&self) {
+        self.announcements.lock().repeat_recent_deliveries();
+        self.has_announcements.notify_one();
     }
 }

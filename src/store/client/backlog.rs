@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use crate::engine::Scope;
@@ -16,6 +16,9 @@ use crate::store::announcement::{Announcement, LinkId};
 
 /// An announcement weighs 1, and 1 more for each so many bytes of its key or tag.
 const BYTES_PER_WEIGHT: usize = 128;
+/// Past this many, further tables are told apart only by name. So tables that are built and
+/// dropped again and again add nothing.
+const MOST_TABLES: usize = 10_000;
 
 pub(super) fn bytes_of(scope: &Scope) -> usize {
     match scope {
@@ -63,7 +66,12 @@ impl LinkBacklog {
         self.places.keys().flat_map(|tables| tables.iter())
     }
 
-    pub(super) fn add(&mut self, announcement: Announcement, now: Instant) {
+    pub(super) fn add(&mut self, mut announcement: Announcement, now: Instant) {
+        if self.places.len() >= MOST_TABLES && !self.places.contains_key(&announcement.tables) {
+            // No table has this origin, so the sender too will drop the entry.
+            let unsigned = |table: &LinkId| LinkId { name: table.name.clone(), origin: 0 };
+            announcement.tables = announcement.tables.iter().map(unsigned).collect();
+        }
         self.last_place += 1;
         let (place, scope) = (self.last_place, &announcement.scope);
         let places = self.places.entry(announcement.tables.clone()).or_default();
@@ -102,12 +110,10 @@ impl LinkBacklog {
 
     /// Widens the announcements of every table that has one from before `patience` ago.
     pub(super) fn widen_late(&mut self, patience: Duration, now: Instant) {
-        loop {
-            let mut late = self.order.values().take_while(|(_, made)| now - *made > patience);
-            let Some((narrow, _)) = late.find(|(it, _)| it.scope != Scope::WholeTable) else {
-                return;
-            };
-            self.widen(narrow.tables.clone());
+        let late = self.order.values().take_while(|(_, made)| now - *made > patience);
+        let narrow = late.filter(|(it, _)| it.scope != Scope::WholeTable);
+        for tables in HashSet::from_iter(narrow.map(|(it, _)| it.tables.clone())) {
+            self.widen(tables);
         }
     }
 

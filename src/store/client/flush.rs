@@ -55,9 +55,8 @@ impl<B: Backend> Client<B> {
     /// It ends once the store is closing, and has sent what it can.
     pub(super) async fn finish_calls(&self) {
         self.closing.cancelled().await;
-        let place = self.announcements.lock().last_place();
         let finish = async {
-            while !self.announcements.lock().has_delivered(place)
+            while !self.announcements.lock().has_delivered(u64::MAX)
                 || !self.with_queue(|queue| queue.is_idle())
             {
                 sleep(CLOSE_PAUSE).await;

@@ -97,12 +97,12 @@ impl<B: Backend> Client<B> {
         let mut was_lost = false;
         loop {
             let mut prove = |asked| {
-                let is_regained = std::mem::take(&mut was_lost);
-                if is_regained {
+                if std::mem::take(&mut was_lost) {
                     liveness.has_strayed.store(false, SeqCst);
                     self.recycle();
+                    self.announce_again();
                 }
-                self.review_announcements(is_regained);
+                self.announcements.lock().forget_older_deliveries();
                 if liveness.has_strayed.load(SeqCst) {
                     return Err(Fault::not_primary());
                 }
@@ -124,6 +124,7 @@ impl<B: Backend> Client<B> {
             let last = std::mem::replace(&mut *self.proof.lock(), Err(fault.error.clone()));
             if liveness.has_strayed.swap(false, SeqCst) || last.is_ok() {
                 self.recycle();
+                self.announce_again();
             }
             self.feed.set_proof(Proof::Lost);
             match last {

@@ -101,10 +101,12 @@ async fn what_was_sent_just_before_the_feed_was_lost_is_sent_again() {
     store.flush().await.unwrap();
     assert_eq!(announced(&server), ["rows:1", "rows:2"]);
 
-    for trouble in [DOWN, DOWN, DOWN, None] {
-        server.go(trouble).await;
-    }
-    assert_eq!(announced(&server), ["rows:2"]);
+    server.go(DOWN).await;
+    assert!(store.flush().await.is_err(), "the repeat is owed");
+    server.go(None).await;
+    let mut repeated = announced(&server);
+    repeated.dedup();
+    assert_eq!(repeated, ["rows:2"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -173,4 +175,28 @@ async fn nothing_that_began_without_proof_is_kept_once_that_is_back() {
     let (loaded, computed, ()) = tokio::join!(table.get(&1), compute, server.go(None));
     assert_eq!((loaded.unwrap(), computed), (Some(LOADED), Err(ComputeError::Conflict)));
     assert!(table.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_value_ages_from_when_it_was_last_trusted_however_idle_its_table() {
+    let (_server, store) = outage().await;
+    let builder = Table::builder().link(&store, "rows").stale_if_error(ms(10_000));
+    let table = builder.loader_fn(|_: u32| async { Err("the source is down".into()) }).build();
+    for (idle, answer) in [(10_500, Some(1)), (11_500, None)] {
+        table.set(1, 1).await;
+        sleep(ms(idle)).await;
+        assert_eq!(table.get(&1).await.ok().flatten(), answer);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn tables_that_come_and_go_leave_a_bounded_backlog() {
+    let server = Simulated::default();
+    let store = server.store().await;
+    for origin in 1..=30_000 {
+        let tables = [LinkId { name: "rows".into(), origin }].into();
+        store.announce(Announcement { tables, scope: Scope::WholeTable });
+    }
+    store.flush().await.unwrap();
+    assert_eq!(announced(&server).len(), 10_002);
 }
