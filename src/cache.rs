@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use futures::future::join_all;
 
-use crate::engine::{Measured, Scope, invalidate_together};
+use crate::engine::{LinkScope, Measured, invalidate_together};
 use crate::pace::run_in_slices;
 use crate::stats::Counter;
 use crate::table_handle::{SharedTags, TableHandle, TableParts};
@@ -253,7 +253,7 @@ impl Cache {
         }
         let tell_other_nodes = || {
             if let Some(first) = links.first() {
-                first.send_together(&links, &Scope::Tag(tag.into()));
+                first.send_together(&links, &LinkScope::Tag(tag.into()));
             }
         };
         scopeguard::defer!(tell_other_nodes());

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::catch_panic::catch_panic;
-use crate::engine::{Engine, Link, Peers, Scope};
+use crate::engine::{Engine, Link, LinkScope, Peers};
 use crate::remote::{self, Follower};
 use crate::store::codec::{self, Serde};
 use crate::store::contract::{Token, new_token};
@@ -71,11 +71,11 @@ struct Teller {
 }
 
 impl Link for Teller {
-    fn send(&self, scope: Scope) {
+    fn send(&self, scope: LinkScope) {
         self.store.announce(Announcement { tables: self.tables.clone(), scope });
     }
 
-    fn send_together(&self, links: &[Arc<dyn Link>], scope: &Scope) {
+    fn send_together(&self, links: &[Arc<dyn Link>], scope: &LinkScope) {
         let tellers = links.iter().filter_map(|link| (&**link as &dyn Any).downcast_ref::<Self>());
         let mut tellers = Vec::from_iter(tellers);
         while let Some(Self { store, .. }) = tellers.first().copied() {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::key_state::KeyState;
 use super::shard::each_with_hash;
-use super::{Engine, Scope, Slot};
+use super::{Engine, LinkScope, Slot};
 use crate::events::Burst;
 use crate::eviction::{Budget, Share};
 use crate::expiry::Flag;
@@ -60,7 +60,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         };
         revoke_all();
         running.fetch_add(1, SeqCst);
-        let telling = self.will_tell(Scope::WholeTable);
+        let telling = self.will_tell(LinkScope::WholeTable);
         let under_way = scopeguard::guard((), move |()| {
             revoke_all();
             // That took a while, and a load may have begun behind it that joined one ahead of it.

@@ -13,7 +13,6 @@ mod invalidation;
 mod key_locks;
 mod key_state;
 mod peers;
-mod purge;
 mod reads;
 mod settings;
 mod shard;
@@ -26,6 +25,7 @@ mod telling;
 mod tests;
 mod trust;
 mod waiting_loads;
+mod wipe;
 mod writer;
 mod writes;
 
@@ -33,7 +33,7 @@ pub use compute::{Change, ComputeError};
 pub(crate) use flight::{Failure, Flight, Guarantee, Outcome, Runner, Terms};
 pub(crate) use key_locks::{Holder, KeyLock};
 pub(crate) use key_state::KeyState;
-pub(crate) use peers::Scope;
+pub(crate) use peers::LinkScope;
 #[cfg(feature = "shared")]
 pub(crate) use peers::{Link, Peers};
 pub(crate) use settings::Settings;

@@ -10,7 +10,7 @@ use crate::sync::AtomicBool;
 
 /// What other nodes are to drop.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Scope {
+pub(crate) enum LinkScope {
     /// An encoded key.
     Key(Arc<[u8]>),
     Tag(Arc<str>),
@@ -19,10 +19,10 @@ pub(crate) enum Scope {
 
 /// One table's way to the other nodes. Sending never waits or fails.
 pub(crate) trait Link: Any + Send + Sync {
-    fn send(&self, scope: Scope);
+    fn send(&self, scope: LinkScope);
 
     /// Sends one invalidation to each store for all of `links` that are on it.
-    fn send_together(&self, links: &[Arc<dyn Link>], scope: &Scope);
+    fn send_together(&self, links: &[Arc<dyn Link>], scope: &LinkScope);
 
     /// Waits until a healthy store has what was sent.
     fn flush(&self) -> BoxFuture<'_, ()>;

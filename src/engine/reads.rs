@@ -77,7 +77,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         None
     }
 
-    /// For idle limits, near deadlines and purges. It gives the time of the hit.
+    /// For idle limits, near deadlines and wipes. It gives the time of the hit.
     #[inline(never)]
     fn hit_if_live(&self, slot: &Slot<V>, coarse: CoarseTime) -> Option<Tick> {
         if !self.vouches_for(self.shard_of(slot.hash), coarse.tick) {

@@ -38,8 +38,8 @@ pub(super) struct Shard<K, V> {
     pub(super) unfiled_from: AtomicU64,
     /// There may be key states. While there are none, a write needs no side data to know that.
     pub(super) has_states: AtomicBool,
-    /// The number of the last purge that it has had. It changes only under the write lock.
-    pub(super) purged: AtomicU32,
+    /// The number of the last wipe that it has had. It changes only under the write lock.
+    pub(super) wiped: AtomicU32,
     /// The write lock keeps its mutex uncontended.
     side: OnceLock<Box<Mutex<Side<K, V>>>>,
     pub(super) outbox: OnceLock<Box<Outbox<K, V>>>,
@@ -51,9 +51,9 @@ pub(super) struct Shard<K, V> {
 
 impl<K, V> Shard<K, V> {
     pub(super) fn new() -> Self {
-        let (has_states, purged, side, outbox, turnstile, retain_turn) = Default::default();
+        let (has_states, wiped, side, outbox, turnstile, retain_turn) = Default::default();
         let [due, unfiled_from] = [NEVER; 2].map(AtomicU64::new);
-        Self { due, unfiled_from, has_states, purged, side, outbox, turnstile, retain_turn }
+        Self { due, unfiled_from, has_states, wiped, side, outbox, turnstile, retain_turn }
     }
 
     #[inline]

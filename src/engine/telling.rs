@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Engine;
-use super::peers::{Link, Peers, Scope};
+use super::peers::{Link, LinkScope, Peers};
 use super::shard::is_key;
 use crate::catch_panic::catch_panic;
 use crate::hash::Query;
@@ -19,7 +19,7 @@ use crate::{Key, Value};
 pub(crate) struct Telling<'a> {
     link: &'a dyn Link,
     counters: &'a Counters,
-    scope: Option<Scope>,
+    scope: Option<LinkScope>,
 }
 
 /// For a write that has changed nothing.
@@ -54,10 +54,10 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     pub(super) fn will_tell_of_tag(&self, tag: &str) -> Option<Telling<'_>> {
         self.link_for_tag(tag)?;
-        self.will_tell(Scope::Tag(tag.into()))
+        self.will_tell(LinkScope::Tag(tag.into()))
     }
 
-    pub(super) fn will_tell(&self, scope: Scope) -> Option<Telling<'_>> {
+    pub(super) fn will_tell(&self, scope: LinkScope) -> Option<Telling<'_>> {
         let link = &*self.peers.get()?.link;
         Some(Telling { link, counters: &self.counters, scope: Some(scope) })
     }
@@ -69,15 +69,15 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     #[cold]
-    fn scope_of(&self, peers: &Peers<K>, encode: impl FnOnce() -> Option<Vec<u8>>) -> Scope {
+    fn scope_of(&self, peers: &Peers<K>, encode: impl FnOnce() -> Option<Vec<u8>>) -> LinkScope {
         if let Some(encoded) = catch_panic(&self.name, encode).flatten() {
-            return Scope::Key(encoded.into());
+            return LinkScope::Key(encoded.into());
         }
         if !peers.has_warned.swap(true, Relaxed) {
             let table = &*self.name;
             tracing::warn!(table, "a key cannot be encoded; other nodes drop the whole table");
         }
-        Scope::WholeTable
+        LinkScope::WholeTable
     }
 
     /// A call such as `delete` has only a borrowed form of its key, which serde cannot be given.

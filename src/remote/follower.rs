@@ -57,7 +57,7 @@ pub(crate) struct Follower {
 }
 
 impl Follower {
-    /// It has no proof yet. Without one, the table is purged after each `UNPROVED_LIFE`.
+    /// It has no proof yet. Without one, the table is wiped after each `UNPROVED_LIFE`.
     pub(crate) fn new<K: Key, V: Value>(engine: &Engine<K, V>) -> Self {
         Self::with_unproved_life(engine, UNPROVED_LIFE)
     }
@@ -98,7 +98,7 @@ impl Follower {
     /// Removes every entry, and revokes every load.
     pub(crate) fn drop_all<'a>(followers: impl IntoIterator<Item = &'a Self>) {
         Self::edit_together(followers, |follower, state| {
-            state.begin_purge(follower.clock.now(), None);
+            state.begin_wipe(follower.clock.now(), None);
             None
         });
     }

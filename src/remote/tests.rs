@@ -51,7 +51,7 @@ async fn a_proof_that_lapses_or_comes_back_takes_the_entries_with_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_large_table_serves_nothing_old_while_its_purge_is_under_way() {
+async fn a_large_table_serves_nothing_old_while_its_wipe_is_under_way() {
     const KEYS: u32 = 50_000;
     let table = Table::new();
     let follower = Follower::new(&table.engine);

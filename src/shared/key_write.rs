@@ -45,7 +45,7 @@ pub(super) struct KeyWrite<'a, K: Key + Serde, V: Value> {
 /// What a write knew when it was sent. It keeps no copy if any of it has been overtaken.
 struct Departure {
     time: Tick,
-    purges_begun: u32,
+    wipes_begun: u32,
     tags: Option<Bookmark>,
 }
 
@@ -125,7 +125,7 @@ impl<'a, K: Key + Serde, V: Value> KeyWrite<'a, K, V> {
         let keep = || {
             engine.set_if(self.key.clone(), value, Limits::until(until), |writer, key, value| {
                 node.end_write(&self.entry.key) == Some(self.token)
-                    && engine.trust.purges_begun() == departure.purges_begun
+                    && engine.trust.wipes_begun() == departure.wipes_begun
                     && until > writer.now
                     && !engine.is_outdated(departure.tags.as_ref(), key, value)
             })
@@ -161,7 +161,7 @@ pub(super) async fn send_all<K: Key + Serde, V: Value, O: Operation>(
     let Some(node) = writes.first().map(|write| write.node) else { return Ok(Vec::new()) };
     let departure = Departure {
         time: node.clock.now(),
-        purges_begun: engine.trust.purges_begun(),
+        wipes_begun: engine.trust.wipes_begun(),
         tags: engine.bookmark_tags(),
     };
     node.begin_writes(writes.iter().map(|write| (write.entry.key.clone(), write.token)));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rmpv::ValueRef;
 
 use super::contract::{Notice, Subject, Token};
-use crate::engine::Scope;
+use crate::engine::LinkScope;
 
 /// A linked table on one node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,7 +19,7 @@ pub(crate) struct LinkId {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Announcement {
     pub(crate) tables: Arc<[LinkId]>,
-    pub(crate) scope: Scope,
+    pub(crate) scope: LinkScope,
 }
 
 /// One notice of them all, which keeps their order.
@@ -36,9 +36,9 @@ fn pack_series(series: &[Announcement]) -> ValueRef<'_> {
         ValueRef::Array(vec![ValueRef::from(&**name), ValueRef::from(*origin)])
     });
     let scopes = series.iter().map(|announcement| match &announcement.scope {
-        Scope::Key(key) => ValueRef::Binary(key),
-        Scope::Tag(tag) => ValueRef::from(&**tag),
-        Scope::WholeTable => ValueRef::Nil,
+        LinkScope::Key(key) => ValueRef::Binary(key),
+        LinkScope::Tag(tag) => ValueRef::from(&**tag),
+        LinkScope::WholeTable => ValueRef::Nil,
     });
     ValueRef::Array([ValueRef::Array(tables.collect())].into_iter().chain(scopes).collect())
 }
@@ -47,7 +47,7 @@ fn pack_series(series: &[Announcement]) -> ValueRef<'_> {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Series {
     pub(super) tables: Vec<LinkId>,
-    pub(super) scopes: Vec<Scope>,
+    pub(super) scopes: Vec<LinkScope>,
 }
 
 pub(super) fn decode(mut body: &[u8]) -> Option<Vec<Series>> {
@@ -64,9 +64,11 @@ fn unpack_series(series: &ValueRef<'_>) -> Option<Series> {
         _ => None,
     };
     let scope = |scope: &ValueRef<'_>| match scope {
-        ValueRef::Binary(key) => Scope::Key((*key).into()),
-        ValueRef::String(tag) => tag.as_str().map_or(Scope::WholeTable, |it| Scope::Tag(it.into())),
-        _ => Scope::WholeTable,
+        ValueRef::Binary(key) => LinkScope::Key((*key).into()),
+        ValueRef::String(tag) => {
+            tag.as_str().map_or(LinkScope::WholeTable, |it| LinkScope::Tag(it.into()))
+        }
+        _ => LinkScope::WholeTable,
     };
     let tables = tables.as_array()?.iter().map(table).collect::<Option<_>>()?;
     Some(Series { tables, scopes: scopes.iter().map(scope).collect() })

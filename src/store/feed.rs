@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::announcement::{self, LinkId, Series};
 use super::contract::{Notice, Subject, Token, new_token};
-use crate::engine::{Measured, Scope, invalidate_together};
+use crate::engine::{LinkScope, Measured, invalidate_together};
 use crate::pace::Steps;
 use crate::remote::{Follower, Proof};
 use crate::stats::Counter;
@@ -195,16 +195,16 @@ fn count_heard(recipient: &Arc<dyn Recipient>) {
 }
 
 /// Gives the steps that are left to do.
-fn apply_to_linked(recipients: &Recipients, scope: &Scope) -> Option<Steps> {
+fn apply_to_linked(recipients: &Recipients, scope: &LinkScope) -> Option<Steps> {
     recipients.iter().for_each(count_heard);
     match scope {
-        Scope::Key(key) => recipients.iter().for_each(|it| it.drop_encoded_key(key)),
-        Scope::Tag(tag) if recipients.iter().all(|it| it.is_tagged()) => {
+        LinkScope::Key(key) => recipients.iter().for_each(|it| it.drop_encoded_key(key)),
+        LinkScope::Tag(tag) if recipients.iter().all(|it| it.is_tagged()) => {
             let tables = followers(recipients).filter_map(Follower::table);
             return Some(invalidate_together(tables.collect(), tag));
         }
         // A version of the service that gives no tags cannot tell which entries are meant.
-        Scope::Tag(_) | Scope::WholeTable => Follower::drop_all(followers(recipients)),
+        LinkScope::Tag(_) | LinkScope::WholeTable => Follower::drop_all(followers(recipients)),
     }
     None
 }

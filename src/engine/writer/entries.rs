@@ -226,7 +226,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     }
 
     /// Revokes every load and `compute`, removes every entry, and says how many there were.
-    pub(in crate::engine) fn purge(&mut self, stale_since: Option<Tick>) -> usize {
+    pub(in crate::engine) fn wipe(&mut self, stale_since: Option<Tick>) -> usize {
         let keeps_stale = stale_since.is_some();
         let revoke = if keeps_stale { KeyState::revoke_but_keep_stale } else { KeyState::revoke };
         self.edit_all_states(revoke);

@@ -11,7 +11,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
-use crate::engine::Scope;
+use crate::engine::LinkScope;
 use crate::store::announcement::{Announcement, LinkId};
 
 /// An announcement weighs 1, and 1 more for each so many bytes of its key or tag.
@@ -20,15 +20,15 @@ const BYTES_PER_WEIGHT: usize = 128;
 /// dropped again and again add nothing.
 const MOST_TABLES: usize = 10_000;
 
-pub(super) fn bytes_of(scope: &Scope) -> usize {
+pub(super) fn bytes_of(scope: &LinkScope) -> usize {
     match scope {
-        Scope::Key(key) => key.len(),
-        Scope::Tag(tag) => tag.len(),
-        Scope::WholeTable => 0,
+        LinkScope::Key(key) => key.len(),
+        LinkScope::Tag(tag) => tag.len(),
+        LinkScope::WholeTable => 0,
     }
 }
 
-fn weight_of(scope: &Scope) -> usize {
+fn weight_of(scope: &LinkScope) -> usize {
     1 + bytes_of(scope) / BYTES_PER_WEIGHT
 }
 
@@ -36,7 +36,7 @@ fn weight_of(scope: &Scope) -> usize {
 #[derive(Default)]
 struct Places {
     /// The first and last place of each. They are the same for one that was made once.
-    of: HashMap<Scope, (u64, u64)>,
+    of: HashMap<LinkScope, (u64, u64)>,
     weight: usize,
 }
 
@@ -111,7 +111,7 @@ impl LinkBacklog {
     /// Widens the announcements of every table that has one from before `patience` ago.
     pub(super) fn widen_late(&mut self, patience: Duration, now: Instant) {
         let late = self.order.values().take_while(|(_, made)| now - *made > patience);
-        let narrow = late.filter(|(it, _)| it.scope != Scope::WholeTable);
+        let narrow = late.filter(|(it, _)| it.scope != LinkScope::WholeTable);
         for tables in HashSet::from_iter(narrow.map(|(it, _)| it.tables.clone())) {
             self.widen(tables);
         }
@@ -127,11 +127,11 @@ impl LinkBacklog {
             .reduce(|(first, last), (it, _)| (first.min(it), last.max(it)));
         let Some((first, last)) = ends else { return };
 
-        let whole = Announcement { tables: tables.clone(), scope: Scope::WholeTable };
+        let whole = Announcement { tables: tables.clone(), scope: LinkScope::WholeTable };
         for (place, made) in [first, last] {
             self.order.insert(place, (whole.clone(), made));
         }
         let of = HashMap::from_iter([(whole.scope, (first.0, last.0))]);
-        self.places.insert(tables, Places { of, weight: weight_of(&Scope::WholeTable) });
+        self.places.insert(tables, Places { of, weight: weight_of(&LinkScope::WholeTable) });
     }
 }

@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::*;
-use crate::engine::Scope;
+use crate::engine::LinkScope;
 use crate::store::announcement::{self, Announcement, LinkId};
 use crate::store::contract::{Notice, Subject};
 use crate::{Change, ComputeError, LoadingTable};
@@ -23,8 +23,8 @@ fn announced(server: &Simulated) -> Vec<String> {
         let Subject::Links(body) = Notice::decode(&notice).subject else { continue };
         for series in announcement::decode(body).unwrap() {
             all.extend(series.scopes.iter().map(|scope| match scope {
-                Scope::Key(key) => format!("{}:{}", series.tables[0].name, key.escape_ascii()),
-                Scope::Tag(_) | Scope::WholeTable => format!("{}:*", series.tables[0].name),
+                LinkScope::Key(key) => format!("{}:{}", series.tables[0].name, key.escape_ascii()),
+                LinkScope::Tag(_) | LinkScope::WholeTable => format!("{}:*", series.tables[0].name),
             }));
         }
     }
@@ -36,10 +36,10 @@ fn the_notice_that_is_written_is_the_fixtures() {
     let id = |name: &str, origin| LinkId { name: name.into(), origin };
     let tides = id("tides", 0x1122_3344_5566_7788);
     let all = [
-        (vec![tides.clone()], Scope::Key(b"dover"[..].into())),
-        (vec![tides.clone()], Scope::Key(b"'42"[..].into())),
-        (vec![tides, id("ports", 0x2233_4455_6677_8899)], Scope::Tag("uk".into())),
-        (vec![id("charts", 0x3344_5566_7788_99aa)], Scope::WholeTable),
+        (vec![tides.clone()], LinkScope::Key(b"dover"[..].into())),
+        (vec![tides.clone()], LinkScope::Key(b"'42"[..].into())),
+        (vec![tides, id("ports", 0x2233_4455_6677_8899)], LinkScope::Tag("uk".into())),
+        (vec![id("charts", 0x3344_5566_7788_99aa)], LinkScope::WholeTable),
     ];
     let all = all.map(|(tables, scope)| Announcement { tables: tables.into(), scope });
     let fixture = include_str!("../../../../tests/fixtures/format-5.notice");
@@ -195,7 +195,7 @@ async fn tables_that_come_and_go_leave_a_bounded_backlog() {
     let store = server.store().await;
     for origin in 1..=30_000 {
         let tables = [LinkId { name: "rows".into(), origin }].into();
-        store.announce(Announcement { tables, scope: Scope::WholeTable });
+        store.announce(Announcement { tables, scope: LinkScope::WholeTable });
     }
     store.flush().await.unwrap();
     assert_eq!(announced(&server).len(), 10_002);

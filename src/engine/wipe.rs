@@ -1,7 +1,7 @@
 //! Removing what a table can no longer vouch for, because it may have missed writes elsewhere.
 //!
-//! A purge takes effect at once, however large the table: a call that comes to a shard which the
-//! purge has not reached empties that shard first. A runner goes through the rest.
+//! A wipe takes effect at once, however large the table: a call that comes to a shard which the
+//! wipe has not reached empties that shard first. A runner goes through the rest.
 
 use std::iter::from_fn;
 use std::sync::atomic::Ordering::SeqCst;
@@ -18,7 +18,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// Whether the shard's entries may be served. The caller holds its lock.
     #[inline]
     pub(crate) fn vouches_for(&self, shard: usize, now: Tick) -> bool {
-        self.trust.holds(now) || self.trust.holds_after(self.shards[shard].purged.load(SeqCst), now)
+        self.trust.holds(now) || self.trust.holds_after(self.shards[shard].wiped.load(SeqCst), now)
     }
 
     /// Gives back the lock of a shard that the table vouches for.
@@ -33,19 +33,19 @@ impl<K: Key, V: Value> Engine<K, V> {
             drop(locked);
             let follow_up = self.trust.lock().edit(|state| state.note_lapse(now));
             self.follow_up(follow_up);
-            self.purge_shard(shard);
+            self.wipe_shard(shard);
             locked = self.lock_as_it_is(shard, None);
         }
         locked
     }
 
-    pub(crate) fn follow_up(&self, FollowUp { must_run_purge, news }: FollowUp) {
-        if must_run_purge {
+    pub(crate) fn follow_up(&self, FollowUp { must_run_wipe, news }: FollowUp) {
+        if must_run_wipe {
             let weak = self.weak.clone();
             self.run_soon(Box::new(from_fn(move || {
                 let engine = weak.upgrade()?;
                 let shard = engine.trust.lock().next_shard(engine.shards.len())?;
-                let entries = engine.purge_shard(shard);
+                let entries = engine.wipe_shard(shard);
                 if entries.is_none() {
                     engine.trust.lock().stop_running();
                 }
@@ -77,18 +77,18 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     /// Says how many entries there were. It gives `None` after a panic, as when the embedded store
     /// has brought an invalidation to a thread that holds one of this table's locks.
-    fn purge_shard(&self, shard: usize) -> Option<usize> {
-        let Some(purge) = self.trust.lock().purge() else { return Some(0) };
+    fn wipe_shard(&self, shard: usize) -> Option<usize> {
+        let Some(wipe) = self.trust.lock().wipe() else { return Some(0) };
         let empty = || {
             let burst = self.burst();
             let mut writer = self.writer(shard, self.lock_as_it_is(shard, None)).in_burst(burst);
-            let purged = &self.shards[shard].purged;
-            // The numbers wrap, and a later purge may have been here first.
-            if purge.number.wrapping_sub(purged.load(SeqCst)).cast_signed() <= 0 {
+            let wiped = &self.shards[shard].wiped;
+            // The numbers wrap, and a later wipe may have been here first.
+            if wipe.number.wrapping_sub(wiped.load(SeqCst)).cast_signed() <= 0 {
                 return 0;
             }
-            purged.store(purge.number, SeqCst);
-            writer.purge(purge.stale_since)
+            wiped.store(wipe.number, SeqCst);
+            writer.wipe(wipe.stale_since)
         };
         catch_panic(&self.name, empty)
     }
