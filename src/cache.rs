@@ -266,7 +266,7 @@ impl Cache {
         let _under_way = Vec::from_iter(local.iter().filter_map(|table| table.begin_tag(tag)));
         let in_stores = first.invalidate_in_all(&shared, tag);
         run_in_slices(invalidate_together(local, tag)).await;
-        // No tag stays under way on other nodes, so their linked tables hear of it before and after.
+        // No tag stays under way on other nodes, so their linked tables hear it before and after.
         tell_other_nodes();
         join_all(links.iter().map(|link| link.flush())).await;
         in_stores.await
