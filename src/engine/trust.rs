@@ -50,7 +50,6 @@ pub(super) struct Wipe {
 }
 
 /// What an edit of the state leaves to do once no lock is held.
-#[derive(Clone, Copy, Default)]
 #[must_use]
 pub(crate) struct FollowUp {
     pub(super) must_run_wipe: bool,
@@ -72,8 +71,12 @@ impl TrustState {
 
     pub(crate) fn prove(&mut self, feed: usize, until: Tick, now: Tick) -> Option<FeedNews> {
         let is_regained = until > now && self.feeds[feed].proved_until.replace(until).is_none();
+        if !is_regained {
+            return None;
+        }
         // What was stored with no proof may have missed an invalidation.
-        is_regained.then(|| self.begin_wipe(now, None)).map(|()| FeedNews::Live)
+        self.begin_wipe(now, None);
+        Some(FeedNews::Live)
     }
 
     pub(crate) fn disprove(&mut self, feed: usize, now: Tick) -> Option<FeedNews> {

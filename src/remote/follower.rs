@@ -48,7 +48,6 @@ pub(crate) fn drop_key<K: Key, V: Value>(engine: &Engine<K, V>, key: &K) {
     engine.write(hash).delete_unseen(hash, key);
 }
 
-#[derive(Clone)]
 pub(crate) struct Follower {
     table: Weak<dyn Followed>,
     clock: Clock,

@@ -234,7 +234,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             // Draining would give an unused shard its side data.
             _ if self.entries.is_empty() => 0,
             Some(since) => self.drain(|writer, key, slot| writer.expire_at(key, slot, since)),
-            None => self.clear(),
+            None => self.drain(|writer, key, slot| writer.discard(key, slot, Counter::Deleted)),
         }
     }
 

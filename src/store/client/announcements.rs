@@ -53,7 +53,7 @@ impl Announcements {
     /// Whether the store has every announcement up to that place.
     pub(super) fn has_delivered(&self, place: u64) -> bool {
         let sending = self.sending.as_ref().map(|(first, _)| *first);
-        sending.or(self.waiting.first().map(|(first, ..)| first)).is_none_or(|first| first > place)
+        sending.or(self.waiting.first().map(|(first, _)| first)).is_none_or(|first| first > place)
     }
 
     /// The names of the tables with one that is not delivered.
@@ -73,7 +73,7 @@ impl Announcements {
     /// For the next notice. They are the same as last time, unless those were delivered.
     pub(super) fn next(&mut self) -> Option<Arc<[Announcement]>> {
         if self.sending.is_none() {
-            let (first, ..) = self.waiting.first()?;
+            let (first, _) = self.waiting.first()?;
             let (mut taken, mut bytes) = (Vec::new(), 0);
             while taken.len() < ANNOUNCEMENTS_PER_NOTICE
                 && bytes < BYTES_PER_NOTICE
@@ -96,7 +96,7 @@ impl Announcements {
     }
 
     pub(super) fn forget_older_deliveries(&mut self) {
-        while self.recent.first().is_some_and(|(.., sent)| sent.elapsed() > RECENT) {
+        while self.recent.first().is_some_and(|(_, sent)| sent.elapsed() > RECENT) {
             self.recent.pop();
         }
     }

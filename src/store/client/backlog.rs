@@ -57,9 +57,9 @@ impl LinkBacklog {
         self.last_place
     }
 
-    /// The first place that is taken, by what, and since when.
-    pub(super) fn first(&self) -> Option<(u64, &Announcement, Instant)> {
-        self.order.first_key_value().map(|(place, (it, made))| (*place, it, *made))
+    /// The first place that is taken, and since when.
+    pub(super) fn first(&self) -> Option<(u64, Instant)> {
+        self.order.first_key_value().map(|(place, (_, made))| (*place, *made))
     }
 
     pub(super) fn tables(&self) -> impl Iterator<Item = &LinkId> {

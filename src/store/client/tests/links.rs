@@ -110,6 +110,27 @@ async fn what_was_sent_just_before_the_feed_was_lost_is_sent_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_answer_that_comes_after_the_feed_was_lost_and_regained_does_not_count() {
+    let server = Simulated::default();
+    let store = server.store().await;
+    server.state().time_per_call = ms(900);
+    linked(&store, "rows").delete(&1).await;
+    sleep(ms(10)).await;
+
+    // A `catch_up` asks for a heartbeat at once. That one fails, and the next does not.
+    server.state().trouble = DOWN;
+    tokio::time::timeout(ms(1), store.catch_up()).await.unwrap_err();
+    assert!(store.health().is_err());
+    server.state().trouble = None;
+    sleep(ms(200)).await;
+    store.health().unwrap();
+    assert!(announced(&server).is_empty());
+
+    store.flush().await.unwrap();
+    assert_eq!(announced(&server), ["rows:1", "rows:1"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_close_sends_what_waits_or_names_its_table() {
     let server = Simulated::default();
     let store = server.store().await;
