@@ -58,7 +58,7 @@ pub enum ErrorKind {
     TypeMismatch,
     /// A setting or a URL is wrong.
     Config,
-    /// The shared store is unreachable, too slow, or refused the call.
+    /// The shared store or the followed database is unreachable, too slow, or refused the call.
     Store,
     /// A key or a value could not be serialized or would not read back, or an atomic change has
     /// met a stored value that it cannot read.

@@ -71,6 +71,8 @@ mod catch_panic;
 mod clock;
 #[cfg(doc)]
 pub mod cookbook;
+#[cfg(feature = "postgres")]
+mod database;
 mod engine;
 mod entry;
 mod error;
@@ -108,6 +110,8 @@ pub use equivalent::Equivalent;
 pub use bounds::{Key, Value};
 pub use builder::{Builder, NoLoader, WithLoader};
 pub use cache::Cache;
+#[cfg(feature = "postgres")]
+pub use database::{Database, DatabaseBuilder, Outdated, Row, Rows};
 pub use engine::{Change, ComputeError};
 pub use entry::{Entry, Ttl};
 pub use error::{BoxError, Error, ErrorKind};

@@ -52,7 +52,8 @@ pub struct Stats {
     pub decode_errors: u64,
     /// Calls on a linked table that invalidated a key, a tag or the table on the other nodes.
     pub invalidations_sent: u64,
-    /// Invalidations that a linked table has had from other nodes. Several may arrive as one.
+    /// Invalidations that a linked table has had from other nodes, where several may arrive as
+    /// one, and changed rows that a following table has heard of.
     pub invalidations_heard: u64,
 }
 

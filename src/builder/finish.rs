@@ -18,8 +18,8 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
             settings.max_entries.get_or_insert(LOADED_ENTRIES);
         }
         let table = Table::with_settings(self.settings);
-        if let Some(link) = self.link {
-            link(&table);
+        for connect in self.link.into_iter().chain(self.follows) {
+            connect(&table);
         }
         #[cfg(feature = "metrics")]
         crate::monitoring::track(&table);

@@ -88,8 +88,8 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     fn with_loader(mut self, loader: UserLoader<K, V>) -> Builder<K, V, WithLoader<K, V>> {
         self.settings.has_loader = true;
         self.settings.has_batch_loader = loader.takes_batches();
-        let Self { settings, local_ttl, keep_reports_for, link, .. } = self;
-        Builder { settings, local_ttl, keep_reports_for, link, loader: WithLoader(loader) }
+        let Self { settings, local_ttl, keep_reports_for, link, follows, .. } = self;
+        Builder { settings, local_ttl, keep_reports_for, link, follows, loader: WithLoader(loader) }
     }
 
     /// Drops a load that has taken this long, queueing included, and fails its callers with

@@ -25,8 +25,8 @@ where
     /// key or value would read back as another. Two versions of a type can run side by side:
     /// `docs/deploys.md` says what each sees.
     ///
-    /// It fails with `Config` unless the name is 1 to 255 bytes, or after [`link`](Self::link). It
-    /// never waits, so it cannot be cancelled midway.
+    /// It fails with `Config` unless the name is 1 to 255 bytes, or after [`link`](Self::link) or
+    /// `follow`. It never waits, so it cannot be cancelled midway.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -69,10 +69,11 @@ impl<K: Key + Serialize + DeserializeOwned, V: Value, L> Builder<K, V, L> {
         store: &Store,
         loader: fn(L) -> Option<UserLoader<K, V>>,
     ) -> Result<SharedTable<K, V>, Error> {
-        if self.link.is_some() {
+        if self.link.is_some() || !self.follows.is_empty() {
             let name = &self.settings.name;
+            let setting = if self.link.is_some() { "link" } else { "follow" };
             let cause =
-                format!("`{name}` has `link`, so finish it with `build`, not `build_shared`");
+                format!("`{name}` has `{setting}`, so finish it with `build`, not `build_shared`");
             return Err(Error::config(cause));
         }
         self.settings.rules.longest_life = clock::span(self.local_ttl.unwrap_or(DEFAULT_LOCAL_TTL));

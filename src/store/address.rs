@@ -15,7 +15,7 @@ const SCHEMES: [&str; 9] = [
 ];
 
 /// The whole URL, with one of `SCHEMES`.
-pub(super) fn normalize(url: &str) -> Result<String, Error> {
+pub(crate) fn normalize(url: &str) -> Result<String, Error> {
     let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
     let scheme = scheme.to_ascii_lowercase().replace("valkey", "redis");
     if !SCHEMES.contains(&scheme.as_str()) {

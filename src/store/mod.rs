@@ -22,6 +22,8 @@ mod tier;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod tls;
 
+#[cfg(feature = "postgres")]
+pub(crate) use address::normalize as normalize_url;
 pub(crate) use announcement::{Announcement, LinkId};
 pub use builder::StoreBuilder;
 pub use contract::Credentials;
@@ -29,3 +31,5 @@ pub(crate) use feed::Recipient;
 pub(crate) use handle::EndsAtClose;
 pub use handle::Store;
 pub(crate) use invalidations::invalidate_tag_in;
+#[cfg(feature = "postgres")]
+pub(crate) use postgres::{Dialer, SqlConnection, check_schema_name, describe, quote};

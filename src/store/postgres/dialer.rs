@@ -8,9 +8,10 @@ use deadpool_postgres::ClientWrapper;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Config, Connection, Socket};
 
-use super::sql;
-use super::tls::{Tls, TlsStream};
-use crate::store::contract::{ClockReading, CredentialSource, Fault, Reply};
+use super::tls::{self, Tls, TlsStream};
+use super::{sql, url};
+use crate::Error;
+use crate::store::contract::{ClockReading, CredentialSource, Fault, Reply, StoreSettings};
 
 pub(crate) struct Dialer {
     pub(super) config: Config,
@@ -40,7 +41,29 @@ impl Deref for SqlConnection {
     }
 }
 
+impl SqlConnection {
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.greeting.is_read_only
+    }
+}
+
 impl Dialer {
+    /// Also gives the schema that the URL names.
+    pub(crate) fn new(settings: &StoreSettings) -> Result<(Self, Option<String>), Error> {
+        let (mut config, extras) = url::parse(&settings.url)?;
+        let (ssl_mode, tls) = tls::configure(&extras, settings)?;
+        config.ssl_mode(ssl_mode);
+        Ok((Self { config, tls, credentials: settings.credentials.clone() }, extras.schema))
+    }
+
+    /// Dropping the connection closes it.
+    pub(crate) async fn open(&self) -> Reply<SqlConnection> {
+        let (client, connection) = self.dial().await?;
+        // The client's next statement reports a connection that has failed.
+        let client = ClientWrapper::new(client, tokio::spawn(async { _ = connection.await }));
+        Ok(SqlConnection { greeting: self.greet(&client).await?, client })
+    }
+
     pub(super) async fn dial(&self) -> Reply<(Client, Connection<Socket, TlsStream>)> {
         let mut config = self.config.clone();
         if let Some(source) = &self.credentials {
@@ -69,10 +92,7 @@ impl Manager for Dialer {
     type Error = Fault;
 
     async fn create(&self) -> Reply<SqlConnection> {
-        let (client, connection) = self.dial().await?;
-        // The client's next statement reports a connection that has failed.
-        let client = ClientWrapper::new(client, tokio::spawn(async { _ = connection.await }));
-        Ok(SqlConnection { greeting: self.greet(&client).await?, client })
+        self.open().await
     }
 
     async fn recycle(&self, client: &mut SqlConnection, _: &Metrics) -> RecycleResult<Fault> {

@@ -15,7 +15,7 @@ pub(super) fn is_conflict(cause: &tokio_postgres::Error) -> bool {
 }
 
 /// The driver's own text is only a category. The server's detail stays out: it may quote a row.
-pub(super) fn describe(cause: &tokio_postgres::Error) -> String {
+pub(crate) fn describe(cause: &tokio_postgres::Error) -> String {
     match (cause.as_db_error(), std::error::Error::source(cause)) {
         (Some(refusal), _) => format!("{} ({})", refusal.message(), refusal.code().code()),
         (None, Some(source)) => format!("{cause}: {source}"),
@@ -25,21 +25,21 @@ pub(super) fn describe(cause: &tokio_postgres::Error) -> String {
 
 fn judge(code: Option<&str>, cause: String) -> Fault {
     let is = |class| code.is_some_and(|code| code.starts_with(class));
-    let refused = "the SQL store refused";
+    let refused = "the SQL database refused";
     // Class 08 is a lost connection, 57P a shutdown or a start, and 28 a refused login. PgBouncer
     // and CockroachDB give 08P01 for much else.
     let is_login =
         ["authentication failed", "password missing"].iter().any(|it| cause.contains(it));
     let (trouble, what, remedy) = match code {
         _ if is_login => {
-            (Trouble::Denied, "the SQL store refused the login", Some(Fault::CHECK_THE_LOGIN))
+            (Trouble::Denied, "the SQL database refused the login", Some(Fault::CHECK_THE_LOGIN))
         }
-        Some(_) if is("28") => (Trouble::Denied, "the SQL store refused the login", None),
-        None => (Trouble::Unreachable, "cannot reach the SQL store", None),
+        Some(_) if is("28") => (Trouble::Denied, "the SQL database refused the login", None),
+        None => (Trouble::Unreachable, "cannot reach the SQL database", None),
         // A division by zero is how `sql::ON_TIME` ends a statement.
         Some("22012") => return Fault::past_deadline(),
         Some("22P02") if cause.contains(sql::NO_PRIMARY) => return Fault::not_primary(),
-        Some("25006") => (Trouble::NotPrimary, "the SQL store takes no writes", None),
+        Some("25006") => (Trouble::NotPrimary, "the SQL database takes no writes", None),
         Some("08P01") if cause.contains("message size") => {
             (Trouble::Refused, refused, Some("raise sql.conn.max_read_buffer_message_size"))
         }

@@ -134,7 +134,7 @@ impl Postgres {
                     self.liveness.probe.notify_one();
                 }
             }
-            Err(Fault::new(Trouble::Unreachable, "cannot reach the SQL store", "it hung up"))
+            Err(Fault::new(Trouble::Unreachable, "cannot reach the SQL database", "it hung up"))
         };
         let hear = async {
             let listen = format!("LISTEN {CHANNEL}");

@@ -23,4 +23,7 @@ mod under_way;
 mod upkeep;
 mod url;
 
+pub(crate) use dialer::{Dialer, SqlConnection};
+pub(crate) use fault::describe;
+pub(crate) use schema::{check_schema_name, quote};
 pub(super) use state::Postgres;

@@ -127,7 +127,15 @@ fn main_tables(is_cockroach: bool) -> Tables {
     }
 }
 
-fn quote(name: &str) -> String {
+pub(crate) fn check_schema_name(name: &str) -> Result<(), Error> {
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains('\0') {
+        let cause = format!("a schema's name must be 1 to {MAX_NAME_BYTES} bytes, with no NUL");
+        return Err(Error::config(cause));
+    }
+    Ok(())
+}
+
+pub(crate) fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
@@ -139,10 +147,7 @@ pub(super) struct Schema {
 
 impl Schema {
     pub(super) fn new(name: Option<&str>) -> Result<Self, Error> {
-        if name.is_some_and(|it| !(1..=MAX_NAME_BYTES).contains(&it.len()) || it.contains('\0')) {
-            let cause = format!("a schema's name must be 1 to {MAX_NAME_BYTES} bytes, with no NUL");
-            return Err(Error::config(cause));
-        }
+        name.map(check_schema_name).transpose()?;
         Ok(Self { quoted: name.map(quote) })
     }
 

@@ -13,7 +13,6 @@ use super::dialer::{Dialer, Greeting};
 use super::floor::Floors;
 use super::index_tables::IndexTables;
 use super::schema::Schema;
-use super::{tls, url};
 use crate::store::contract::{ClockReading, Liveness, Reply, StoreSettings};
 use crate::{Error, ErrorKind};
 
@@ -50,11 +49,9 @@ pub(crate) struct Postgres {
 
 impl Postgres {
     pub(crate) fn new(settings: &StoreSettings) -> Result<Self, Error> {
-        let (mut config, extras) = url::parse(&settings.url)?;
-        let (ssl_mode, tls) = tls::configure(&extras, settings)?;
-        config.ssl_mode(ssl_mode);
+        let (dialer, url_schema) = Dialer::new(settings)?;
         // The session that answered last is the one whose memory the server still has cached.
-        let pool = Pool::builder(Dialer { config, tls, credentials: settings.credentials.clone() })
+        let pool = Pool::builder(dialer)
             .max_size(settings.pool_size)
             .queue_mode(QueueMode::Lifo)
             .build()
@@ -67,7 +64,7 @@ impl Postgres {
             clock: Mutex::new(None),
             has_logged: Notify::new(),
             settings: settings.clone(),
-            schema: Schema::new(settings.schema.as_deref().or(extras.schema.as_deref()))?,
+            schema: Schema::new(settings.schema.as_deref().or(url_schema.as_deref()))?,
             index_tables: IndexTables::default(),
             tag_log: format!("{}/tags", settings.prefix),
             tags_under_way: format!("{}{{tags}}", settings.prefix),
