@@ -7,6 +7,7 @@ mod failover;
 #[allow(dead_code, reason = "the `shared` tests use the rest")]
 #[path = "../shared/fleet.rs"]
 mod fleet;
+mod following;
 mod links;
 #[path = "../support/log.rs"]
 mod log;
