@@ -85,13 +85,14 @@ async fn two_copies_stay_coherent_and_ride_out_a_database_outage() {
         json!([{"id": 2, "name": "user 2"}, {"id": 1, "name": "user 1"}])
     );
     assert_eq!(get(&b, "/users/1")["name"], "user 1");
-    assert_eq!([&a, &b].map(|copy| get(copy, "/stats")["users"]["loads"].clone()), [3, 0]);
+    assert_eq!([&a, &b].map(|copy| get(copy, "/stats")["users"]["loads"].clone()), [3, 1]);
     let refused = ["GET /users/999", "GET /users?ids=x", "PUT /users/1", "GET /me"];
     assert_eq!(refused.map(|line| status(&a, line, "")), [404, 400, 400, 401]);
 
     let events = BufReader::new(send(&b, "GET /events", "", "").into_body().into_reader());
     let name = "'; DROP TABLE users; --";
     assert_eq!(send(&a, "PUT /users/1", "", name).status(), 204);
+    assert_eq!(get(&a, "/users/1")["name"], name);
     assert_eq!(
         Vec::from_iter(events.lines().take(2).map(Result::unwrap)),
         ["event: deleted", r#"data: {"id":1}"#]
@@ -125,7 +126,7 @@ async fn two_copies_stay_coherent_and_ride_out_a_database_outage() {
         "hits_total",
         "loads_total",
         "stale_served_total",
-        "store_errors_total",
+        "invalidations_heard_total",
         "expirations_total",
     ] {
         let count = metrics
@@ -175,6 +176,13 @@ async fn two_copies_start_without_their_store_survive_its_restart_and_stop_clean
     wait_for("the other page", || get(&b, "/directory/1")[4]["name"] == "renamed");
     assert_eq!(get(&b, "/stats")["directory"]["loads"], 5);
 
+    // Another program's write is heard too.
+    assert_eq!((get(&b, "/directory/101"), status(&b, "GET /users/105", "")), (json!([]), 404));
+    let insert = "INSERT INTO users VALUES (105, 'new')";
+    postgres::client(&database).await.batch_execute(insert).await.unwrap();
+    wait_for("the new user", || get(&b, "/directory/101")[0]["name"] == "new");
+    wait_for("the miss to go", || status(&b, "GET /users/105", "") == 200);
+
     let tokens = [1, 2].map(|user| text(&a, &format!("POST /users/{user}/login")));
     assert_eq!(tokens.each_ref().map(|token| status(&b, "GET /me", token)), [200; 2]);
     assert_eq!(status(&b, "DELETE /me", &tokens[0]), 204);
@@ -212,8 +220,9 @@ async fn two_copies_start_without_their_store_survive_its_restart_and_stop_clean
     assert_eq!(get(&b, "/users/1/sign-outs"), 0, "that login was ended, and did not expire");
 
     // Only `close` waits for a failed delete, and fails when it gives up.
+    let token = text(&b, "POST /users/3/login");
     store.stop();
-    assert_eq!(send(&b, "PUT /users/4", "", "unsent").status(), 503);
+    assert_eq!(status(&b, "DELETE /me", &token), 503);
     b.process.signal("TERM");
     wait_for("the close to fail", || log(&b).contains("closed with invalidations undelivered"));
     assert!(!log(&b).contains("the store is closed"), "{}", log(&b));

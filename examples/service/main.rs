@@ -14,7 +14,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use axum::{Router, middleware};
 use clap::Parser;
-use ebbcache::{BoxError, Cache, Store};
+use ebbcache::{BoxError, Cache, Database, Store};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -27,7 +27,7 @@ struct Settings {
     /// The PostgreSQL URL of the database with the users
     #[arg(long)]
     database: String,
-    /// A Redis or PostgreSQL URL, for copies of the service to share [default: none]
+    /// A Redis or PostgreSQL URL, for the logins and the rate limit [default: none]
     #[arg(long)]
     store: Option<String>,
     #[arg(long, default_value = "127.0.0.1:3000")]
@@ -60,8 +60,9 @@ async fn main() -> Result<(), BoxError> {
         None => Store::memory(),
     };
     let database = database::open(&settings.database).await?;
+    let commits = Database::connect(&settings.database).await?;
     let [user_ttl, login_idle] = [settings.user_ttl, settings.login_idle].map(Duration::from_secs);
-    let users = users::Users::open(database.clone(), &store, user_ttl).await?;
+    let users = users::Users::open(database.clone(), commits.clone(), user_ttl).await?;
     let logins = logins::Logins::open(&users, &store, login_idle).await?;
     let limiter = limits::Limiter::open(&store, settings.rate_limit).await?;
     cache.add(&users.table)?;
@@ -80,7 +81,7 @@ async fn main() -> Result<(), BoxError> {
         .merge(logins.routes())
         .merge(sign_outs::routes(database))
         .layer(middleware::from_fn_with_state(limiter, limits::admit))
-        .merge(observe::routes(cache, store.clone(), users.table.local().clone(), stop.clone())?);
+        .merge(observe::routes(cache, store.clone(), commits, users.table.clone(), stop.clone())?);
     let told_to_stop = stop_signal()?;
     let listener = TcpListener::bind(settings.listen).await?;
     println!("listening on http://{}", listener.local_addr()?);

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::routing::get;
 use axum::{Json, Router};
-use ebbcache::{BoxError, Cache, Copies, Event, Store, TableInfo};
+use ebbcache::{BoxError, Cache, Database, Event, LoadingTable, Store, TableInfo};
 use futures::StreamExt;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::{Map, Value, json};
@@ -17,7 +17,8 @@ use crate::users::User;
 pub fn routes(
     cache: Cache,
     store: Store,
-    users: Copies<i64, User>,
+    commits: Database,
+    users: LoadingTable<i64, User>,
     stop: CancellationToken,
 ) -> Result<Router, BoxError> {
     let prometheus = PrometheusBuilder::new().install_recorder()?;
@@ -25,7 +26,8 @@ pub fn routes(
         ebbcache::report_metrics();
         prometheus.render()
     };
-    let ready = async move || store.health().map(|()| "ready\n").map_err(unavailable);
+    let ready =
+        async move || store.health().and(commits.health()).map(|()| "ready\n").map_err(unavailable);
     // The streams end on a stop, or they would hold it up.
     let events = async move || {
         let events = users.subscribe().map(describe).take_until(stop.cancelled_owned());

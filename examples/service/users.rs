@@ -1,4 +1,4 @@
-//! Users: read through a batch loader, and invalidated on update.
+//! Users: read through a batch loader, and dropped when their rows change.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -8,7 +8,9 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
 use deadpool_postgres::Pool;
-use ebbcache::{BatchLoader, BoxError, Error, SharedTable, Store, Table, async_trait};
+use ebbcache::{
+    BatchLoader, BoxError, Database, Error, LoadingTable, Outdated, Table, async_trait,
+};
 use serde::{Deserialize, Serialize};
 use tokio_postgres::Row;
 
@@ -38,10 +40,10 @@ pub struct Answer {
     stale: bool,
 }
 
-struct Rows(Pool);
+struct Select(Pool);
 
 #[async_trait]
-impl BatchLoader<i64, User> for Rows {
+impl BatchLoader<i64, User> for Select {
     async fn load_many(&self, ids: &[i64]) -> Result<HashMap<i64, User>, BoxError> {
         let rows = self
             .0
@@ -55,15 +57,18 @@ impl BatchLoader<i64, User> for Rows {
 
 #[derive(Clone)]
 pub struct Users {
-    pub table: SharedTable<i64, User>,
+    pub table: LoadingTable<i64, User>,
     pub directory: Directory,
-    database: Pool,
+    pool: Pool,
+    commits: Database,
 }
 
 impl Users {
-    pub async fn open(database: Pool, store: &Store, ttl: Duration) -> Result<Self, Error> {
-        let builder = Table::builder()
+    pub async fn open(pool: Pool, commits: Database, ttl: Duration) -> Result<Self, Error> {
+        let rows = commits.rows("users", &["id"]).await?;
+        let table = Table::builder()
             .name("users")
+            .follow(&rows, |row| Ok(Outdated::Key(row.parse("id")?)))
             .max_entries(100_000)
             .expiry(ttl)
             .jitter(0.1)
@@ -72,9 +77,9 @@ impl Users {
             .load_timeout(Duration::from_secs(3))
             .error_backoff(Duration::from_millis(500))
             .stale_if_error(Duration::from_secs(3_600))
-            .batch_loader(Rows(database.clone()));
-        let directory = directory::open(database.clone(), store, ttl).await?;
-        Ok(Self { table: builder.build_shared(store).await?, directory, database })
+            .batch_loader(Select(pool.clone()))
+            .build();
+        Ok(Self { table, directory: directory::open(pool.clone(), &rows, ttl), pool, commits })
     }
 
     pub fn routes(self) -> Router {
@@ -116,18 +121,15 @@ async fn rename(
     if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains('\0') {
         return Err((StatusCode::BAD_REQUEST, "a name is 1 to 200 bytes of text\n"));
     }
-    // In a task of its own, or a client that hangs up could stop it between the two steps.
-    let commit_then_delete = tokio::spawn(async move {
-        let database = users.database.get().await?;
-        let updated =
-            database.execute("UPDATE users SET name = $2 WHERE id = $1", &[&id, &name]).await;
-        // Both are tried, since the node repeats only an invalidation that it was asked for.
-        let tag = directory::tag(id);
-        let (user, pages) =
-            tokio::join!(users.table.delete(&id), users.directory.invalidate_tag(&tag));
-        user.and(pages)?;
-        Ok::<_, BoxError>(updated? == 1)
-    });
-    let found = commit_then_delete.await.map_err(unavailable)?.map_err(unavailable)?;
-    found.then_some(StatusCode::NO_CONTENT).ok_or(NO_SUCH_USER)
+    let client = users.pool.get().await.map_err(unavailable)?;
+    let update = client.execute("UPDATE users SET name = $2 WHERE id = $1", &[&id, &name]).await;
+    if update.map_err(unavailable)? == 0 {
+        return Err(NO_SUCH_USER);
+    }
+    // Every copy of the service drops the user by itself. This only lets the client read its write
+    // back at once from this one.
+    if let Err(cause) = users.commits.catch_up().await {
+        tracing::warn!(%cause, "the old name may be served for a few seconds");
+    }
+    Ok(StatusCode::NO_CONTENT)
 }
