@@ -1,6 +1,6 @@
 //! A cache for async services on Tokio. Entries expire on time, every change is an event that you
-//! can subscribe to, and a slow load never undoes an invalidation. Several processes can share a
-//! table through Redis or PostgreSQL.
+//! can subscribe to, and a slow load never undoes an invalidation. A table can follow PostgreSQL's
+//! commits, and several processes can share a table through Redis or PostgreSQL.
 //!
 //! **The [cookbook] has a recipe for each common task.**
 //!
@@ -32,6 +32,7 @@
 //! | have the table fetch what it misses | [`Builder::loader_fn`], [`LoadingTable`] |
 //! | hear of changes, as moka's eviction listener does | [`Table::subscribe_filtered`], [`Event`] |
 //! | call it from code that is not async | [`Table::sync`] |
+//! | drop entries when their rows change, with no `delete` | `Builder::follow` and `Database`, with the `postgres` feature |
 //! | make a `delete` reach other processes | `Builder::link` and `Store`, with the `redis` or `postgres` feature |
 //! | share a table between processes | `SharedTable` and `Store`, with the `redis` or `postgres` feature |
 //!
@@ -54,7 +55,7 @@
 //! | *revoke* | A write revokes its key's running load, so the table does not keep that value. |
 //! | *stale* | An expired value that answers because its load failed or is slow. |
 //! | *store* | The server that holds a shared table, or joins linked ones. |
-//! | *node*, *fleet* | One process that uses a store, and all of them. |
+//! | *node*, *fleet* | One process that uses a store or follows a database, and all of them. |
 //! | *copy* | A stored entry, as a node keeps it in memory. |
 //! | *feed* | The connection over which a node hears of other nodes' writes. |
 //! | *lease* | A node's right to load a key, while the others wait. |

@@ -16,6 +16,7 @@
 #![cfg_attr(feature = "shared", doc = include_str!("../docs/deploys.md"))]
 #![cfg_attr(feature = "shared", doc = include_str!("../docs/expirations.md"))]
 #![cfg_attr(feature = "shared", doc = include_str!("../docs/failures.md"))]
+#![cfg_attr(feature = "postgres", doc = include_str!("../docs/following.md"))]
 #![cfg_attr(feature = "shared", doc = include_str!("../docs/linking.md"))]
 #![cfg_attr(feature = "shared", doc = include_str!("../docs/postgres.md"))]
 #![cfg_attr(feature = "shared", doc = include_str!("../docs/providers.md"))]

@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 
 use super::dependent::{Dependent, Loss, Removal};
 use super::handle::Rows;
-use super::row::{Outdated, Row};
+use super::row::{BadColumn, Outdated, Row};
 use crate::catch_panic::catch_panic;
 use crate::engine::{Engine, invalidate_together};
 use crate::pace::ENTRIES_PER_YIELD;
@@ -108,7 +108,11 @@ impl<K: Key, V: Value> Following<K, V> {
     fn add(&self, doomed: &mut Doomed<K, V>, row: &Row) -> Result<bool, String> {
         // A closure that failed for another table may have left the mark.
         row.take_misreading();
-        let outdated = (self.outdates)(row).map_err(|cause| cause.to_string());
+        let outdated = (self.outdates)(row).map_err(|cause| match cause.downcast::<BadColumn>() {
+            Ok(ours) => ours.0,
+            // The user's own text may quote the row.
+            Err(_) => "it gave an error".into(),
+        });
         if row.take_misreading() {
             return Err("it asked for a column that `rows` did not name".into());
         }

@@ -79,11 +79,10 @@ impl Row {
     /// }
     /// ```
     pub fn parse<T: FromStr>(&self, column: &str) -> Result<T, BoxError> {
-        // These errors are logged, so none quotes the value.
-        let text =
-            self.text(column).ok_or_else(|| format!("the row has no value in `{column}`"))?;
-        text.parse()
-            .map_err(|_| format!("`{column}` does not parse as {}", type_name::<T>()).into())
+        let text = self.text(column);
+        let text = text.ok_or_else(|| BadColumn(format!("the row has no value in `{column}`")))?;
+        let cause = |_| BadColumn(format!("`{column}` does not parse as {}", type_name::<T>()));
+        Ok(text.parse().map_err(cause)?)
     }
 
     /// Whether it was misread since this was last asked.
@@ -91,6 +90,18 @@ impl Row {
         self.is_misread.swap(false, Relaxed)
     }
 }
+
+/// An error of `Row::parse`. It quotes no value, so it may be logged.
+#[derive(Debug)]
+pub(super) struct BadColumn(pub(super) String);
+
+impl fmt::Display for BadColumn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadColumn {}
 
 impl fmt::Debug for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -127,8 +127,9 @@ async fn a_closure_that_fails_empties_its_own_table_and_says_so_once() {
     let (rig, log) = (Rig::new(USERS).await, Log::start(Level::WARN));
     let rows = rig.db.rows("users", &["id", "name"]).await.unwrap();
     type Closure = fn(&ebbcache::Row) -> Result<Outdated<i64>, ebbcache::BoxError>;
-    let closures: [(Closure, &str); 4] = [
+    let closures: [(Closure, &str); 5] = [
         (|row| Ok(Outdated::Key(row.parse("name")?)), "`name` does not parse as i64"),
+        (|row| Err(format!("secret {row:?}").into()), "it gave an error"),
         (|_| panic!("on purpose"), "it panicked"),
         (|row| Ok(row.text("team").map_or(Outdated::Nothing, |_| Outdated::All)), "did not name"),
         (|_| Ok(Outdated::Tag("red".into())), "no `tags_by`"),
@@ -142,6 +143,7 @@ async fn a_closure_that_fails_empties_its_own_table_and_says_so_once() {
         }
         assert_eq!(log.text().matches(cause).count(), 1, "{}", log.text());
     }
+    assert!(!log.text().contains("secret"));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -28,7 +28,7 @@ END IF;"
 }
 
 /// It reads no table, so it conflicts with nobody at any isolation level. A sequence is outside
-/// transactions.
+/// transactions. Each expression is set up again in every transaction, so there are few.
 fn function_body(names: &LogNames, trigger: &Trigger) -> String {
     let LogNames { log, until, .. } = names;
     let (until, id) = (literal(until), trigger.id);
@@ -44,7 +44,6 @@ fn function_body(names: &LogNames, trigger: &Trigger) -> String {
     let planned_anew = literal(&format!("SELECT {}", texts("($1)")));
     format!(
         "    DECLARE
-        is_wanted boolean := true;
         old_texts text[];
         new_texts text[];
     BEGIN
@@ -52,31 +51,30 @@ fn function_body(names: &LogNames, trigger: &Trigger) -> String {
         BEGIN
             -- The inserts need this lock. Here it may fail, if the log is being dropped.
             LOCK TABLE {log} IN ROW EXCLUSIVE MODE;
-            is_wanted := now() < to_timestamp(pg_sequence_last_value(to_regclass({until})));
-            IF is_wanted AND TG_OP <> 'INSERT' THEN old_texts := {old}; END IF;
-            IF is_wanted AND TG_OP <> 'DELETE' THEN new_texts := {new}; END IF;
+            IF (now() < to_timestamp(pg_sequence_last_value({until}))) IS NOT TRUE THEN
+                RETURN NULL;
+            END IF;
+            old_texts := {old};
+            new_texts := {new};
         EXCEPTION WHEN undefined_table OR invalid_schema_name OR insufficient_privilege THEN
-            is_wanted := false;
+            RETURN NULL;
         WHEN datatype_mismatch THEN
             -- A column's type has changed, and this session has a plan for the old one.
             BEGIN
-                IF TG_OP <> 'INSERT' THEN EXECUTE {planned_anew} INTO old_texts USING OLD; END IF;
-                IF TG_OP <> 'DELETE' THEN EXECUTE {planned_anew} INTO new_texts USING NEW; END IF;
+                EXECUTE {planned_anew} INTO old_texts USING OLD;
+                EXECUTE {planned_anew} INTO new_texts USING NEW;
             EXCEPTION WHEN OTHERS THEN
             END;
         WHEN OTHERS THEN
             -- A column is gone. NULL in the log stands for any row.
         END;
-        IF is_wanted AND TG_OP <> 'INSERT' THEN
+        IF TG_OP = 'DELETE' OR TG_OP = 'UPDATE' AND old_texts IS DISTINCT FROM new_texts THEN
             INSERT INTO {log} VALUES ({id}, pg_current_xact_id(),
                 CASE WHEN pg_column_size(old_texts) <= {MAX_ROW_BYTES} THEN old_texts END);
+            IF TG_OP = 'DELETE' THEN RETURN NULL; END IF;
         END IF;
-        IF is_wanted AND TG_OP <> 'DELETE'
-            AND (TG_OP = 'INSERT' OR new_texts IS DISTINCT FROM old_texts)
-        THEN
-            INSERT INTO {log} VALUES ({id}, pg_current_xact_id(),
-                CASE WHEN pg_column_size(new_texts) <= {MAX_ROW_BYTES} THEN new_texts END);
-        END IF;
+        INSERT INTO {log} VALUES ({id}, pg_current_xact_id(),
+            CASE WHEN pg_column_size(new_texts) <= {MAX_ROW_BYTES} THEN new_texts END);
         RETURN NULL;
     END"
     )
