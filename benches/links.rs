@@ -1,5 +1,6 @@
 //! Linked tables beside unlinked ones, on servers that it starts.
 
+mod call_rate;
 #[path = "../tests/support/heap.rs"]
 mod heap;
 #[path = "compare/rounds.rs"]
@@ -16,14 +17,14 @@ mod servers {
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
+use call_rate::{HOT_KEYS, millis, rate};
 use ebbcache::{Store, Table};
-use rounds::{Entrant, compare, percentile};
+use rounds::{compare, percentile};
 use servers::{pgbouncer, postgres, redis};
 use tokio::runtime::Runtime;
 use tokio::time::{sleep, timeout};
 
 const ROUNDS: usize = 31;
-const HOT_KEYS: u64 = 1_000;
 const DELETES: usize = 1_000;
 const BURST: u64 = 1_000_000;
 
@@ -41,25 +42,6 @@ async fn fill(table: &Node, keys: u64) {
         table.get_or_init(&key, || async { key }).await;
     }
     assert_eq!(table.len() as u64, keys);
-}
-
-fn millis(since: Instant) -> f64 {
-    since.elapsed().as_secs_f64() * 1e3
-}
-
-/// Gives millions of calls a second.
-fn rate<'a>(runtime: &'a Runtime, name: &'static str, call: impl AsyncFn(u64) + 'a) -> Entrant<'a> {
-    let round = async move || {
-        let (start, mut calls) = (Instant::now(), 0);
-        while millis(start) < 100.0 {
-            for key in 0..HOT_KEYS {
-                call(key).await;
-            }
-            calls += HOT_KEYS;
-        }
-        calls as f64 / millis(start) / 1e3
-    };
-    (name, Box::new(move || runtime.block_on(round())))
 }
 
 fn calls(runtime: &Runtime, url: &str) {
