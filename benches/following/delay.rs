@@ -54,8 +54,8 @@ pub async fn measure(length: Duration, keeps_one_open: bool) {
         let last_tenth = percentile(delays[delays.len() * 9 / 10..].to_vec(), 0.99);
         let [median, p99] = [0.5, 0.99].map(|share| percentile(delays.clone(), share));
         println!(
-            "  commit to drop, {way}: median {median:.0} ms, p99 {p99:.0} ms, and {last_tenth:.0} ms \
-             in the last tenth; {} of {} lost",
+            "  commit to drop, {way}: median {median:.0} ms, p99 {p99:.0} ms, and \
+             {last_tenth:.0} ms in the last tenth; {} of {} lost",
             samples.len() - delays.len(),
             samples.len()
         );

@@ -46,10 +46,11 @@ pub async fn idle() {
         ("1,000 partitions", &["parted".into()]),
     ] {
         let db = Database::connect(&site.url.replace("postgres@", "node@")).await.unwrap();
-        let mut rows = Vec::new();
+        let (start, mut rows) = (Instant::now(), Vec::new());
         for table in tables {
             rows.push(db.rows(table, &["id"]).await.unwrap());
         }
+        println!("{title}: set up in {:.0} ms", millis(start));
         sleep(Duration::from_secs(1)).await;
         for is_busy in [false, true] {
             let (statements, cpu) = cost_a_second(&site, is_busy).await;

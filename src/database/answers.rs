@@ -27,9 +27,9 @@ pub(super) const SETTINGS: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTE
         ('lock_timeout', '1s'), ('statement_timeout', '0'), ('transaction_timeout', '0'))
     AS settings (name, setting) WHERE pg_catalog.current_setting(name, true) IS NOT NULL";
 
-pub(super) struct Answers(Pin<Box<SimpleQueryStream>>);
+pub(super) struct SqlAnswers(Pin<Box<SimpleQueryStream>>);
 
-impl Answers {
+impl SqlAnswers {
     /// Runs the statements under `SETTINGS`.
     pub(super) async fn to(client: &Client, statements: &str) -> Reply<Self> {
         let stream = client.simple_query_raw(&format!("{SETTINGS}; {statements}")).await?;

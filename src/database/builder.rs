@@ -135,9 +135,9 @@ impl DatabaseBuilder {
 
     /// Connects, and makes nothing in the database yet. Its task runs on this runtime.
     ///
-    /// It fails with `Config` for a bad URL or setting, a standby, CockroachDB, or PostgreSQL before
-    /// 13. It fails with `Store` if the server refuses, or has not answered in 4 s. Cancelling it
-    /// closes what it opened.
+    /// It fails with `Config` for a bad URL or setting, a standby, CockroachDB, or PostgreSQL
+    /// before 13. It fails with `Store` if the server refuses, or has not answered in 4 s.
+    /// Cancelling it closes what it opened.
     ///
     /// ```
     /// # tokio_test::block_on(async {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::answers::{Answers, field, is_true, unexpected};
+use super::answers::{SqlAnswers, field, is_true, unexpected};
 use super::names::{LogNames, list};
 use super::row::Row;
 use super::snapshot::Xid;
@@ -33,9 +33,9 @@ pub(super) fn query(names: &LogNames, watches: &[Arc<Watch>], ended: &[Range<Xid
         "SELECT {texts}place - 1 AS place, texts IS NULL AS is_unreadable
         FROM unnest('{{{sources}}}'::int8[]) WITH ORDINALITY AS wanted (source, place), LATERAL (
             SELECT texts
-            FROM unnest('{{{starts}}}'::xid8[], '{{{ends}}}'::xid8[]) AS ended (low, high), LATERAL (
-                SELECT texts FROM {} WHERE source = wanted.source AND xid >= low AND xid < high
-                OFFSET 0) AS logged
+            FROM unnest('{{{starts}}}'::xid8[], '{{{ends}}}'::xid8[]) AS ended (low, high),
+            LATERAL (SELECT texts FROM {}
+                WHERE source = wanted.source AND xid >= low AND xid < high OFFSET 0) AS logged
             LIMIT {}) AS changed",
         names.log,
         MAX_ROWS + 1
@@ -43,7 +43,7 @@ pub(super) fn query(names: &LogNames, watches: &[Arc<Watch>], ended: &[Range<Xid
 }
 
 /// Reads the rows of `query`, and gives each watch's changes.
-pub(super) async fn read(answers: &mut Answers, watches: &[Arc<Watch>]) -> Reply<Vec<Changes>> {
+pub(super) async fn read(answers: &mut SqlAnswers, watches: &[Arc<Watch>]) -> Reply<Vec<Changes>> {
     let shapes = Vec::from_iter(watches.iter().map(|watch| watch.shape()));
     let mut all = Vec::from_iter(watches.iter().map(|_| Changes::Rows(Vec::new())));
     let mut bytes = 0;

@@ -19,7 +19,7 @@ pub(super) const CONNECT_LIMIT: Duration = Duration::from_secs(4);
 
 /// The last poll that proved the tables right, or failed.
 #[derive(Clone)]
-pub(super) struct Progress {
+pub(super) struct PollOutcome {
     pub(super) began: Instant,
     pub(super) result: Result<(), Error>,
 }

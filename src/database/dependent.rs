@@ -34,7 +34,7 @@ pub(super) trait Removal: Send + Sync {
 /// One table's loader may read another table, and we do not know which. So an entry that has been
 /// dropped can be made again from one that is about to be. Each pass leaves one more table of such
 /// a chain free of old values for good.
-pub(super) async fn drop_all_losses(losses: &[(Arc<dyn Dependent>, Loss)]) {
+pub(super) async fn drop_outdated(losses: &[(Arc<dyn Dependent>, Loss)]) {
     let (mut emptied, mut removals) = (Vec::new(), Vec::new());
     for (dependent, loss) in losses {
         match loss {

@@ -10,7 +10,7 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::answers::within;
-use super::common::{Common, Progress};
+use super::common::{Common, PollOutcome};
 use super::names::Trigger;
 use super::poller::Poller;
 use super::scripts::WhenBusy;
@@ -47,7 +47,7 @@ pub struct Database(Arc<OpenDatabase>);
 struct OpenDatabase {
     common: Arc<Common>,
     url_schema: Option<String>,
-    progress: watch::Receiver<Progress>,
+    last_poll: watch::Receiver<PollOutcome>,
     /// Calls that open a connection take turns, so that a node has few.
     turn: Mutex<()>,
     task: AbortHandle,
@@ -88,7 +88,8 @@ impl Database {
         poll_interval: Duration,
     ) -> Self {
         let common = Arc::new(common);
-        let (sender, progress) = watch::channel(Progress { began: Instant::now(), result: Ok(()) });
+        let (sender, last_poll) =
+            watch::channel(PollOutcome { began: Instant::now(), result: Ok(()) });
         let poller = Poller::new(common.clone(), poll_interval, sender);
         let shared = common.clone();
         let task = tokio::spawn(async move {
@@ -96,7 +97,7 @@ impl Database {
             tokio::join!(poller.run(client), trim, enable);
         });
         let task = task.abort_handle();
-        Self(Arc::new(OpenDatabase { common, url_schema, progress, turn: Mutex::new(()), task }))
+        Self(Arc::new(OpenDatabase { common, url_schema, last_poll, turn: Mutex::new(()), task }))
     }
 
     /// The changes to `sql_table`, with the text of these columns. The table is written as in SQL,
@@ -107,8 +108,8 @@ impl Database {
     /// of that, or 10 s behind other nodes.
     ///
     /// It fails with `Config` for an unknown table or column. So it does if the role lacks a right,
-    /// and the error then has the [`setup_sql`](Self::setup_sql). If it is cancelled, the trigger is
-    /// made whole or not at all.
+    /// and the error then has the [`setup_sql`](Self::setup_sql). If it is cancelled, the trigger
+    /// is made whole or not at all.
     ///
     /// ```
     /// # async fn example(db: ebbcache::Database) -> Result<(), ebbcache::Error> {
@@ -184,8 +185,8 @@ impl Database {
 
     /// Says why this node cannot prove that it follows all its [`Rows`]. It makes no round trip.
     ///
-    /// The error is `Store` while the server is out of reach. It is `Config` for a trigger, table or
-    /// column that is gone, and for a server that has become read-only.
+    /// The error is `Store` while the server is out of reach. It is `Config` for a trigger, table
+    /// or column that is gone, and for a server that has become read-only.
     ///
     /// ```
     /// # fn example(db: ebbcache::Database) {
@@ -195,7 +196,7 @@ impl Database {
     /// # }
     /// ```
     pub fn health(&self) -> Result<(), Error> {
-        let Progress { began, result } = self.0.progress.borrow().clone();
+        let PollOutcome { began, result } = self.0.last_poll.borrow().clone();
         result?;
         if began.elapsed() >= PROOF_LIFE {
             return Err(Error::new(ErrorKind::Store, "the database has gone silent"));
@@ -220,10 +221,10 @@ impl Database {
         let called = Instant::now();
         self.0.common.is_awaited.store(true, SeqCst);
         self.0.common.poll_now.notify_one();
-        let mut progress = self.0.progress.clone();
+        let mut last_poll = self.0.last_poll.clone();
         let wait = async {
             let ended = |_| Error::new(ErrorKind::NoRuntime, "the database's runtime shut down");
-            progress.wait_for(|poll| poll.began > called).await.map_err(ended)?.result.clone()
+            last_poll.wait_for(|poll| poll.began > called).await.map_err(ended)?.result.clone()
         };
         let stalled = |_| Err(Error::new(ErrorKind::Store, "the database's task does not run"));
         tokio::time::timeout(CATCH_UP_LIMIT, wait).await.unwrap_or_else(stalled)

@@ -53,7 +53,7 @@ pub(super) fn read_only() -> Fault {
     Fault { error, trouble: Trouble::NotPrimary }
 }
 
-pub(super) struct Run {
+pub(super) struct LogRun {
     pub(super) number: i64,
     /// A transaction before this one may have written while nothing was logged.
     pub(super) complete_from: Xid,
@@ -64,13 +64,13 @@ pub(super) struct Run {
     pub(super) needs_renewal: bool,
 }
 
-pub(super) struct LogState {
+pub(super) struct LoggingState {
     pub(super) server: String,
     /// A new log has none, nor has one after a crash or a promotion.
-    pub(super) run: Option<Run>,
+    pub(super) run: Option<LogRun>,
 }
 
-impl LogState {
+impl LoggingState {
     pub(super) fn query(names: &LogNames) -> String {
         let LogNames { state, version, .. } = names;
         format!(
@@ -87,8 +87,8 @@ impl LogState {
             let cause = format!("the log has version {version}, and this release knows {VERSION}");
             return Err(misconfigured(cause));
         }
-        let run = |number| -> Reply<Run> {
-            Ok(Run {
+        let run = |number| -> Reply<LogRun> {
+            Ok(LogRun {
                 number,
                 complete_from: field(row, "complete_from")?,
                 trimmed: field(row, "trimmed")?,

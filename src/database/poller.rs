@@ -8,11 +8,11 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_postgres::Client;
 
-use super::answers::{Answers, unexpected, within};
+use super::answers::{SqlAnswers, unexpected, within};
 use super::changes::{self, Changes};
-use super::common::{Common, Progress};
-use super::dependent::{Loss, drop_all_losses};
-use super::log::{self, LogState, Position, Run};
+use super::common::{Common, PollOutcome};
+use super::dependent::{Loss, drop_outdated};
+use super::log::{self, LogRun, LoggingState, Position};
 use super::shape::{self, Flaw, Shape};
 use super::upkeep;
 use super::watch::Watch;
@@ -44,14 +44,14 @@ struct LogCursor {
 /// What the second round trip of a poll brings.
 struct LogReading {
     changes: Vec<Changes>,
-    state: LogState,
+    state: LoggingState,
     shapes: Option<Vec<Result<Shape, Flaw>>>,
 }
 
 pub(super) struct Poller {
     common: Arc<Common>,
     interval: Duration,
-    progress: watch::Sender<Progress>,
+    last_poll: watch::Sender<PollOutcome>,
     cursor: Option<LogCursor>,
 }
 
@@ -59,9 +59,9 @@ impl Poller {
     pub(super) fn new(
         common: Arc<Common>,
         interval: Duration,
-        progress: watch::Sender<Progress>,
+        last_poll: watch::Sender<PollOutcome>,
     ) -> Self {
-        Self { common, interval, progress, cursor: None }
+        Self { common, interval, last_poll, cursor: None }
     }
 
     pub(super) async fn run(mut self, first: SqlConnection) {
@@ -109,7 +109,7 @@ impl Poller {
     fn give_up_proof(&mut self, began: Instant, Fault { error, .. }: &Fault) {
         self.cursor = None;
         Watch::set_proof(&self.common.watches(), Proof::Lost);
-        let last = self.progress.send_replace(Progress { began, result: Err(error.clone()) });
+        let last = self.last_poll.send_replace(PollOutcome { began, result: Err(error.clone()) });
         if last.result.err().is_none_or(|last| last.to_string() != error.to_string()) {
             tracing::warn!(cause = %error, "cannot follow the database");
         }
@@ -150,13 +150,13 @@ impl Poller {
         }
 
         Watch::prove(&watches, began + PROOF_LIFE);
-        if self.progress.send_replace(Progress { began, result: Ok(()) }).result.is_err() {
+        if self.last_poll.send_replace(PollOutcome { began, result: Ok(()) }).result.is_err() {
             tracing::info!("following the database again");
         }
         Ok(true)
     }
 
-    /// Applies what was committed between the cursor and `position`. Gives `false` if it cannot yet.
+    /// Applies the commits between the cursor and `position`. Gives `false` if it cannot yet.
     async fn follow_to(
         &mut self,
         client: &Client,
@@ -216,14 +216,15 @@ impl Poller {
         let since = |cursor: &LogCursor| position.snapshot.ended_since(&cursor.position.snapshot);
         let cursor = self.cursor.as_ref().filter(|it| it.position.server == position.server);
         let ended = cursor.map(since).unwrap_or_default();
-        let mut statements = vec![changes::query(names, watches, &ended), LogState::query(names)];
+        let mut statements =
+            vec![changes::query(names, watches, &ended), LoggingState::query(names)];
         if checks {
             statements.push(shape::query(names, watches.iter().map(|watch| &*watch.trigger)));
         }
 
-        let mut answers = Answers::to(client, &statements.join(";")).await?;
+        let mut answers = SqlAnswers::to(client, &statements.join(";")).await?;
         let changes = changes::read(&mut answers, watches).await?;
-        let state = LogState::read(answers.rows().await?.first().ok_or_else(unexpected)?)?;
+        let state = LoggingState::read(answers.rows().await?.first().ok_or_else(unexpected)?)?;
         let mut shapes = None;
         if checks {
             shapes = Some(answers.rows().await?.iter().map(shape::read).collect::<Reply<_>>()?);
@@ -234,7 +235,7 @@ impl Poller {
 
 impl LogCursor {
     /// Whether the log has every change from here to there.
-    fn leads_to(&self, there: &Position, run: &Run) -> bool {
+    fn leads_to(&self, there: &Position, run: &LogRun) -> bool {
         let here = &self.position.snapshot;
         let oldest = there.snapshot.ended_since(here).first().map(|range| range.start);
         self.position.server == there.server
@@ -260,5 +261,5 @@ async fn apply(watches: &[Arc<Watch>], changes: &[Changes]) {
             losses.push((dependent, loss));
         }
     }
-    drop_all_losses(&losses).await;
+    drop_outdated(&losses).await;
 }

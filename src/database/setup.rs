@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
-use super::answers::{Answers, field, is_true, last_row, misconfigured, optional, unexpected};
+use super::answers::{SqlAnswers, field, is_true, last_row, misconfigured, optional, unexpected};
 use super::common::Common;
 use super::log::read_only;
 use super::names::{LogNames, Trigger, literal};
@@ -92,7 +92,7 @@ pub(super) async fn flaw(
     trigger: &Trigger,
 ) -> Reply<Option<Flaw>> {
     let query = shape::query(&common.names, [trigger].into_iter());
-    let rows = Answers::to(client, &query).await?.rows().await?;
+    let rows = SqlAnswers::to(client, &query).await?.rows().await?;
     match shape::read(rows.first().ok_or_else(unexpected)?)?.err() {
         Some(flaw) if !flaw.needs_setup() => {
             Err(Fault { error: flaw.error(trigger), trouble: Trouble::Refused })

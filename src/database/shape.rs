@@ -1,7 +1,7 @@
 //! What the catalog says of a followed table.
 //!
-//! `TRUNCATE`, a partition that comes or goes, a rename and a disabled trigger log nothing. But each
-//! rewrites a row of the catalog, which gives that row a new `xmin`.
+//! `TRUNCATE`, a partition that comes or goes, a rename and a disabled trigger log nothing. But
+//! each rewrites a row of the catalog, which gives that row a new `xmin`.
 
 use const_format::formatcp;
 use tokio_postgres::SimpleQueryRow;
@@ -105,7 +105,8 @@ pub(super) fn query<'a>(names: &LogNames, triggers: impl Iterator<Item = &'a Tri
         LEFT JOIN LATERAL (SELECT oid FROM pg_class
             WHERE relname = wanted.name::name AND relnamespace = n.oid LIMIT 1) AS root ON true
         LEFT JOIN LATERAL (SELECT oid, xmin, proowner, prosecdef FROM pg_proc
-            WHERE proname = wanted.function::name AND pronamespace = ours.schema LIMIT 1) AS f ON true,
+            WHERE proname = wanted.function::name AND pronamespace = ours.schema
+            LIMIT 1) AS f ON true,
         LATERAL ({NAMED_COLUMNS}) AS named, LATERAL ({TREE}) AS tree
         ORDER BY place"
     )
@@ -129,8 +130,8 @@ const NAMED_COLUMNS: &str = "
         FROM pg_attribute WHERE attrelid = root.oid AND attname = columns.name::name
             AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v' LIMIT 1) AS found ON true";
 
-/// The table with its partitions and heirs. Each `LIMIT` and `OFFSET` keeps the planner to a lookup,
-/// so that the cost does not grow with the rest of the catalog.
+/// The table with its partitions and heirs. Each `LIMIT` and `OFFSET` keeps the planner to a
+/// lookup, so that the cost does not grow with the rest of the catalog.
 const TREE: &str = formatcp!(
     "WITH RECURSIVE members (oid, attached) AS (
         SELECT root.oid, ''
@@ -139,7 +140,8 @@ const TREE: &str = formatcp!(
     SELECT min(members.oid::regclass::text) FILTER (WHERE relkind NOT IN ('r', 'p')) AS unfit,
         min(members.oid::regclass::text) FILTER (WHERE t.versions IS NULL) AS bare,
         min(members.oid::regclass::text) FILTER (WHERE relkind = 'r' AND NOT fires) AS disabled,
-        min(members.oid::regclass::text) FILTER (WHERE relkind = 'r' AND NOT replicates) AS partly_disabled,
+        min(members.oid::regclass::text) FILTER (WHERE relkind = 'r' AND NOT replicates)
+            AS partly_disabled,
         string_agg(concat_ws(' ', members.oid, attached, c.xmin, t.versions), ','
             ORDER BY members.oid, attached) AS versions
     FROM members

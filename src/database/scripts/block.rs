@@ -43,7 +43,7 @@ END"
     format!("DO {};\n", dollar_quoted(&code))
 }
 
-/// The script keeps its turn during the pauses, so a whole fleet is no more of a burden than a node.
+/// The script keeps its turn during the pauses, so a fleet is no more of a burden than a node.
 pub(super) fn patiently(steps: &str) -> String {
     format!(
         "-- Queries queue behind a wait for these locks, so each wait is brief.

@@ -27,7 +27,8 @@ pub(super) fn setup(names: &LogNames, trigger: &Trigger, reader: &str, busy: Whe
     let (log, function) = (make_log(names), make_function(names, trigger));
     let (rights, attach) = (set_rights(names, reader), attach(names, trigger));
     let steps = format!(
-        "IF NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = {name}::regclass), 'USAGE') THEN
+        "IF NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = {name}::regclass), \
+    'USAGE') THEN
     RAISE insufficient_privilege USING MESSAGE = 'this role does not own the table';
 END IF;
 -- This lock holds up no query, and makes an autovacuum give way.
