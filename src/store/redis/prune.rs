@@ -92,12 +92,19 @@ impl Redis {
     async fn prune_round(&self, on: &TimedConnection, mut picks: Vec<Vec<u8>>) -> Reply<()> {
         let mut search = self.pruner.search.lock().await;
         let Some(looks) = self.pruner.begin_round() else { return Ok(()) };
+        // A report keeps an evicted entry's member alive in a segment, so a round that looked only
+        // there would not learn that the tags' sets are filling with dead ones.
+        let is_tag = |set: &&Vec<u8>| index_kind(&self.prefix, set) == Some(IndexKind::Tag);
+        let a_tags_set = picks.iter().find(is_tag).cloned();
         picks.truncate((looks / LOOKS_PER_SET).max(1));
         // A set's share of the looks is its share of the new members.
         let each = looks / picks.len().max(1);
         let mut shares = BTreeMap::<_, usize>::new();
         for set in picks {
             *shares.entry(set).or_default() += each;
+        }
+        if let Some(set) = a_tags_set {
+            shares.entry(set).or_insert(each);
         }
         let (mut sets, mut counts): (Vec<_>, Vec<_>) = shares.into_iter().unzip();
 
@@ -121,7 +128,8 @@ impl Redis {
         let cursors = Vec::from_iter(sets.iter().map(|set| (set.clone(), search.cursor_of(set))));
         let pages = self.prune(on, &cursors, |nth| counts[nth], stays).await?;
 
-        self.pruner.end_round(pages.iter().any(Pruned::has_many_dead));
+        let found_any_dead = pages.iter().any(|page| page.dead > 0);
+        self.pruner.end_round(found_any_dead, pages.iter().any(Pruned::has_many_dead));
         for (nth, (set, page)) in sets.into_iter().zip(pages).enumerate() {
             if page.next != 0 {
                 if nth >= written && page.has_many_dead() {

@@ -16,6 +16,8 @@ const FEWEST_LOOKS: usize = 32;
 const MOST_LOOKS: usize = 8_192;
 /// The rounds that still look at many, after the last that found many dead.
 const EAGER_ROUNDS: usize = 32;
+/// And those after a slow round that found a few.
+const CHECKING_ROUNDS: usize = 3;
 /// A round looks into this many sets that were just written, and as many others.
 pub(super) const MOST_SETS: usize = 16;
 const MOST_CURSORS: usize = 1_024;
@@ -68,9 +70,14 @@ impl Pruner {
         Some(looks.min(MOST_LOOKS))
     }
 
-    pub(super) fn end_round(&self, found_many_dead: bool) {
-        let left = self.eager_rounds.load(Relaxed).saturating_sub(1);
-        self.eager_rounds.store(if found_many_dead { EAGER_ROUNDS } else { left }, Relaxed);
+    pub(super) fn end_round(&self, found_any_dead: bool, found_many_dead: bool) {
+        let left = match self.eager_rounds.load(Relaxed) {
+            _ if found_many_dead => EAGER_ROUNDS,
+            // The server may have just filled up, and the next slow round would come too late.
+            0 if found_any_dead => CHECKING_ROUNDS,
+            left => left.saturating_sub(1),
+        };
+        self.eager_rounds.store(left, Relaxed);
     }
 
     fn looks_for(&self, members: usize) -> usize {
