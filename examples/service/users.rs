@@ -123,6 +123,8 @@ async fn rename(
     }
     let client = users.pool.get().await.map_err(unavailable)?;
     let update = client.execute("UPDATE users SET name = $2 WHERE id = $1", &[&id, &name]).await;
+    // Loaders need the pool while this request waits below.
+    drop(client);
     if update.map_err(unavailable)? == 0 {
         return Err(NO_SUCH_USER);
     }
