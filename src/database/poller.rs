@@ -45,7 +45,8 @@ struct LogCursor {
 struct LogReading {
     changes: Vec<Changes>,
     state: LoggingState,
-    shapes: Option<Vec<Result<Shape, Flaw>>>,
+    /// Empty unless the poll reads the catalog.
+    shapes: Vec<Result<Shape, Flaw>>,
 }
 
 pub(super) struct Poller {
@@ -81,9 +82,7 @@ impl Poller {
                     Ok(client) => (connection, backoff) = (Some(client), new_backoff()),
                     Err(fault) => {
                         self.give_up_proof(began, &fault);
-                        // Servers lock out a user who keeps giving a wrong password.
-                        let seconds = if fault.trouble == Trouble::Denied { 5 } else { 1 };
-                        backoff.pause(Duration::from_secs(seconds)).await;
+                        backoff.pause(fault.longest_pause()).await;
                         continue;
                     }
                 }
@@ -186,9 +185,7 @@ impl Poller {
         if !self.cursor.as_ref().is_some_and(|cursor| cursor.leads_to(&position, &run)) {
             changes.fill_with(|| Changes::Unknown);
         }
-        for ((watch, changes), shape) in
-            watches.iter().zip(&mut changes).zip(shapes.into_iter().flatten())
-        {
+        for ((watch, changes), shape) in watches.iter().zip(&mut changes).zip(shapes) {
             if let Err(Flaw::OffForReplication(_)) = shape {
                 self.common.to_enable.send_replace(Some(watch.trigger.clone()));
             }
@@ -225,9 +222,9 @@ impl Poller {
         let mut answers = SqlAnswers::to(client, &statements.join(";")).await?;
         let changes = changes::read(&mut answers, watches).await?;
         let state = LoggingState::read(answers.rows().await?.first().ok_or_else(unexpected)?)?;
-        let mut shapes = None;
+        let mut shapes = Vec::new();
         if checks {
-            shapes = Some(answers.rows().await?.iter().map(shape::read).collect::<Reply<_>>()?);
+            shapes = answers.rows().await?.iter().map(shape::read).collect::<Reply<_>>()?;
         }
         Ok(LogReading { changes, state, shapes })
     }

@@ -21,4 +21,6 @@ mod servers {
 mod setup;
 mod stored_format;
 mod trimming;
+#[path = "../support/waiting.rs"]
+mod waiting;
 mod writers;

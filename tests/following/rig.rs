@@ -1,13 +1,12 @@
 //! A server with a table of three users, and a node that follows it.
 
-use std::time::{Duration, Instant};
-
 use ebbcache::{Database, Outdated, Rows, Table};
 use tokio::time::sleep;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
 use crate::servers::postgres;
 use crate::servers::process::Process;
+pub use crate::waiting::{eventually, ms};
 
 pub const USERS: &str = "CREATE TABLE users (id int PRIMARY KEY, name text, team text);
     INSERT INTO users VALUES (1, 'a', 'red'), (2, 'b', 'red'), (3, 'c', 'blue')";
@@ -21,21 +20,6 @@ pub const ALL: [i64; 3] = [1, 2, 3];
 pub const NONE: [i64; 0] = [];
 
 pub type Users = Table<i64, ()>;
-
-pub fn ms(count: u64) -> Duration {
-    Duration::from_millis(count)
-}
-
-#[track_caller]
-pub fn eventually(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
-    let (start, caller) = (Instant::now(), std::panic::Location::caller());
-    async move {
-        while !holds().await {
-            assert!(start.elapsed() < ms(15_000), "never held: {caller}");
-            sleep(ms(5)).await;
-        }
-    }
-}
 
 pub struct Sql(pub Client);
 

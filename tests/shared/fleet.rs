@@ -11,26 +11,13 @@ use futures::future::try_join_all;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
+
+pub use crate::waiting::{eventually, ms};
 
 pub type Node = SharedTable<u32, u64>;
 
 pub const HOUR: Duration = Duration::from_secs(3_600);
-
-pub fn ms(count: u64) -> Duration {
-    Duration::from_millis(count)
-}
-
-#[track_caller]
-pub fn eventually(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
-    let (start, caller) = (Instant::now(), std::panic::Location::caller());
-    async move {
-        while !holds().await {
-            assert!(start.elapsed() < ms(15_000), "never held: {caller}");
-            sleep(ms(5)).await;
-        }
-    }
-}
 
 /// A source whose every key has the value `version`. A load reads it, then waits at a gate.
 #[derive(Clone)]

@@ -40,3 +40,5 @@ mod servers {
 }
 #[cfg(all(feature = "redis", feature = "postgres"))]
 mod stored_format;
+#[path = "../support/waiting.rs"]
+mod waiting;

@@ -26,6 +26,8 @@ mod servers {
     pub mod site;
 }
 mod torture;
+#[path = "../support/waiting.rs"]
+mod waiting;
 
 use ebbcache::Store;
 use futures::future::try_join_all;

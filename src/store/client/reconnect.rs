@@ -23,11 +23,6 @@ pub(super) type FirstAttempt = oneshot::Sender<Result<(), Error>>;
 /// After an attempt to connect has failed.
 pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) fn longest_pause(fault: &Fault) -> Duration {
-    // Servers lock out a user who keeps giving a wrong password.
-    Duration::from_secs(if fault.trouble == Trouble::Denied { 5 } else { 1 })
-}
-
 impl<B: Backend> Client<B> {
     async fn connect(&self) -> Reply<()> {
         self.recycle();
@@ -79,7 +74,7 @@ impl<B: Backend> Client<B> {
             if last.is_none_or(|last| differ(&last, &fault.error)) {
                 tracing::warn!(cause = %fault.error, "the shared store is unavailable");
             }
-            backoff.pause(longest_pause(&fault)).await;
+            backoff.pause(fault.longest_pause()).await;
         }
     }
 
@@ -139,7 +134,7 @@ impl<B: Backend> Client<B> {
                 let is_usable = fault.trouble == Trouble::NotPrimary;
                 _ = first.send(if is_usable { Ok(()) } else { Err(fault.error.clone()) });
             }
-            backoff.pause(longest_pause(&fault)).await;
+            backoff.pause(fault.longest_pause()).await;
             liveness.up().await;
         }
     }

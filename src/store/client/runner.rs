@@ -8,7 +8,7 @@ use scopeguard::guard;
 use tokio::time::{Duration, Instant, sleep, sleep_until, timeout};
 
 use super::queue::{Caller, Delivery, RoundTrip};
-use super::reconnect::{FIRST_PAUSE, longest_pause};
+use super::reconnect::FIRST_PAUSE;
 use super::state::Client;
 use crate::backoff::Backoff;
 use crate::store::contract::{Backend, Fault, Priority, Reply, Trouble};
@@ -39,7 +39,7 @@ impl<B: Backend> Client<B> {
                 // A server at its limit of connections still serves those that it has.
                 Err(fault) if self.can_do_without(&fault) => {
                     tracing::debug!(cause = %fault.error, "the shared store gave no more connections");
-                    backoff.pause(longest_pause(&fault)).await;
+                    backoff.pause(fault.longest_pause()).await;
                 }
                 Err(fault) => self.begin_outage(&fault.error),
             }

@@ -78,6 +78,12 @@ impl Fault {
         }
     }
 
+    /// Between attempts to connect that keep ending like this.
+    pub(crate) fn longest_pause(&self) -> Duration {
+        // Servers lock out a user who keeps giving a wrong password.
+        Duration::from_secs(if self.trouble == Trouble::Denied { 5 } else { 1 })
+    }
+
     pub(crate) fn timed_out(trouble: Trouble, limit: Duration) -> Self {
         let cause = format!("the store did not answer within {limit:?}");
         Self { error: Error::new(ErrorKind::Store, cause), trouble }
