@@ -1,28 +1,31 @@
 //! A server process of our own, on a free loopback port.
 
 use std::fs::File;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 
-/// Its port is below the range that the system gives to outgoing connections, so it stays free
-/// while its server is down. So is the one 10,000 higher, which a cluster's bus takes.
-pub fn listener() -> TcpListener {
+/// A port below the range that the system gives to outgoing connections, so it stays free while
+/// its server is down. So is the one 10,000 higher, which a cluster's bus takes.
+pub fn free_port() -> u16 {
     static TAKEN: AtomicU16 = AtomicU16::new(0);
     let first = (std::process::id() % 50) as u16 * 200;
-    let bind = |port| TcpListener::bind(("127.0.0.1", port)).ok();
     let mut ports =
         std::iter::repeat_with(|| 12_000 + (first + TAKEN.fetch_add(1, SeqCst)) % 10_000);
-    ports.find_map(|port| bind(port + 10_000).and(bind(port))).unwrap()
+    ports.find(|&port| is_free(port) && is_free(port + 10_000)).unwrap()
 }
 
-/// For another process. A child that is just starting may hold it for a moment longer.
-pub fn free_port() -> u16 {
-    listener().local_addr().unwrap().port()
+/// It binds without listening. A child that another test is starting holds a copy of the socket
+/// for a moment, and a listening copy would pass for the server that the port is meant for.
+fn is_free(port: u16) -> bool {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(([127, 0, 0, 1], port).into()).is_ok()
 }
 
 /// The output of a command that must succeed.

@@ -4,14 +4,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, mpsc};
 use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::process::listener;
+use super::process::free_port;
 
 const CHUNK_BYTES: usize = 64 << 10;
 const CHUNKS_IN_TRANSIT: usize = 64;
@@ -53,7 +53,7 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn new(target: u16, round_trip: Duration) -> Self {
-        let listener = listener();
+        let listener = TcpListener::bind(("127.0.0.1", free_port())).unwrap();
         let proxy = Self { port: listener.local_addr().unwrap().port(), network: Arc::default() };
         proxy.point_at(target);
         proxy.set_latency(round_trip);

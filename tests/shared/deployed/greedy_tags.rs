@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::{BufReader, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::thread::spawn;
 
 use ::redis::cluster_routing::Slot;
@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use crate::faults::{PATIENT_MS, connect};
 use crate::fleet::*;
-use crate::servers::process::listener;
+use crate::servers::process::free_port;
 use crate::servers::redis;
 
 fn greedy_slot(key: &[u8]) -> Slot {
@@ -42,7 +42,7 @@ fn forward(client: TcpStream, mut server: TcpStream) -> Option<()> {
 }
 
 fn proxy(port: u16) -> String {
-    let listener = listener();
+    let listener = TcpListener::bind(("127.0.0.1", free_port())).unwrap();
     let url = format!("redis://{}", listener.local_addr().unwrap());
     spawn(move || {
         for mut client in listener.incoming().flatten() {
