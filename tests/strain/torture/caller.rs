@@ -73,6 +73,10 @@ impl Caller {
         &SHAPES[self.which]
     }
 
+    fn has_cleared(&self) -> bool {
+        self.calls.iter().any(|call| call.verb == Verb::Clear && call.outcome == Outcome::Done)
+    }
+
     async fn call_on_busy_keys(&mut self) {
         let among = if self.random.bool() { HOT_KEYS } else { self.shape().busy_keys - 4 };
         let first = self.source.busy_keys(self.which).start + self.random.u32(..among);
@@ -104,6 +108,10 @@ impl Caller {
         let all = keys_of_tag(self.source.quiet_keys(self.which).end - 1);
         let key = self.random.u32(all.clone());
         match self.random.u8(..32) {
+            // A short run has so few clears that faults could take them all.
+            _ if self.shape().is_cleared && !self.has_cleared() => {
+                self.change(Verb::Clear, all).await;
+            }
             0 if self.shape().is_cleared => self.change(Verb::Clear, all).await,
             1..4 if self.shape().is_tagged => self.change(Verb::InvalidateTag, all).await,
             4..6 => self.change(Verb::Delete, all).await,
