@@ -109,10 +109,9 @@ impl Caller {
         let key = self.random.u32(all.clone());
         match self.random.u8(..32) {
             // A short run has so few clears that faults could take them all.
-            _ if self.shape().is_cleared && !self.has_cleared() => {
+            roll if self.shape().is_cleared && (roll == 0 || !self.has_cleared()) => {
                 self.change(Verb::Clear, all).await;
             }
-            0 if self.shape().is_cleared => self.change(Verb::Clear, all).await,
             1..4 if self.shape().is_tagged => self.change(Verb::InvalidateTag, all).await,
             4..6 => self.change(Verb::Delete, all).await,
             6..8 => self.change(Verb::Set, all).await,
