@@ -21,6 +21,7 @@ mod loading;
 mod log;
 mod logs;
 mod named;
+mod own_task;
 mod pins;
 mod races;
 mod reentry;
