@@ -52,6 +52,12 @@ pub(crate) fn charge_next_call() {
     PAID_CALLS.set(0);
 }
 
+/// Has this thread's next brief call cost a quarter of a unit.
+#[inline]
+pub(crate) fn charge_a_quarter() {
+    PAID_CALLS.set(PAID_CALLS.get().saturating_sub(CALLS_PER_UNIT / 4 - 1));
+}
+
 /// Spends what is left of the task's budget, so that other tasks run before its next call.
 #[cold]
 pub(crate) fn yield_at_next_call() {

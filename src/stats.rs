@@ -1,13 +1,11 @@
 //! Exact counters, in stripes so that threads rarely write to the same cache line.
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
-use scopeguard::{ScopeGuard, guard};
+
+use crate::sync::{known_thread_number, thread_number};
 
 /// A table's counters since it was built. They are exact.
 ///
@@ -130,34 +128,20 @@ const UNSTRIPED: usize = Counter::DecodeErrors as usize + 1 - STRIPED;
 /// Past 16 counters it would double in size, which a small table feels.
 type Stripe = CachePadded<[AtomicU64; STRIPED]>;
 
-/// These come first. They serve threads that are ending, or too many to have one each.
+/// They serve threads that are ending, or too many to have one each.
 const SHARED_STRIPES: usize = 4;
 
-static OWNED_STRIPES: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
-
-thread_local! {
-    /// It is apart from its guard, since a thread-local with a `Drop` is slower to read.
-    static OWN_STRIPE: Cell<usize> = const { Cell::new(usize::MAX) };
-    static STRIPE_GUARD: ScopeGuard<usize, fn(usize)> = {
-        let mut owned = OWNED_STRIPES.lock();
-        let lowest_free = (SHARED_STRIPES..).find(|stripe| owned.insert(*stripe));
-        OWN_STRIPE.set(lowest_free.unwrap_or(usize::MAX));
-        guard(OWN_STRIPE.get(), |stripe| {
-            OWN_STRIPE.set(usize::MAX);
-            OWNED_STRIPES.lock().remove(&stripe);
-        })
-    };
-}
-
 pub(crate) struct Counters {
-    stripes: Box<[Stripe]>,
+    /// By the number of the thread that owns each.
+    owned: Box<[Stripe]>,
+    shared: Box<[Stripe; SHARED_STRIPES]>,
     unstriped: Box<CachePadded<[AtomicU64; UNSTRIPED]>>,
 }
 
 impl Counters {
     pub(crate) fn new(cores: usize) -> Self {
-        let stripes = (0..SHARED_STRIPES + cores * 2 + 12).map(|_| Stripe::default()).collect();
-        Self { stripes, unstriped: Box::default() }
+        let owned = (0..cores * 2 + 12).map(|_| Stripe::default()).collect();
+        Self { owned, shared: Box::default(), unstriped: Box::default() }
     }
 
     #[inline(always)]
@@ -171,7 +155,7 @@ impl Counters {
         if let Some(count) = self.unstriped(counter) {
             return count.fetch_add(amount, Relaxed);
         }
-        let Some(stripe) = self.stripes.get(OWN_STRIPE.get()) else {
+        let Some(stripe) = self.owned.get(known_thread_number()) else {
             return self.add_to_shared(counter, amount);
         };
         // No other thread writes here, and an atomic addition would slow a hot key's hits by 5%.
@@ -180,18 +164,18 @@ impl Counters {
         before
     }
 
-    /// On a thread's first count, it also finds the thread a stripe.
+    /// On a thread's first count, it also finds the thread a number.
     #[cold]
     fn add_to_shared(&self, counter: Counter, amount: u64) -> u64 {
-        let own = STRIPE_GUARD.try_with(|stripe| **stripe).unwrap_or(0);
-        self.stripes[own % SHARED_STRIPES][counter as usize].fetch_add(amount, Relaxed)
+        self.shared[thread_number() % SHARED_STRIPES][counter as usize].fetch_add(amount, Relaxed)
     }
 
     fn sum(&self, counter: Counter) -> u64 {
         if let Some(count) = self.unstriped(counter) {
             return count.load(Relaxed);
         }
-        let counts = self.stripes.iter().map(|stripe| stripe[counter as usize].load(Relaxed));
+        let stripes = self.owned.iter().chain(&*self.shared);
+        let counts = stripes.map(|stripe| stripe[counter as usize].load(Relaxed));
         counts.fold(0, u64::wrapping_add)
     }
 
@@ -246,6 +230,8 @@ pub struct TableInfo {
 mod tests {
     use std::cell::RefCell;
     use std::sync::{Arc, Barrier};
+
+    use scopeguard::{ScopeGuard, guard};
 
     use super::*;
 

@@ -60,6 +60,7 @@ impl SystemClock {
     }
 
     /// How long the machine has been suspended since the table was built.
+    #[inline]
     pub(super) fn suspended(self) -> u64 {
         suspension::total() - self.suspended_before
     }

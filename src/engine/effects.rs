@@ -7,11 +7,10 @@ use super::shard::Shard;
 use super::{Engine, Slot};
 use crate::catch_panic::catch_panic;
 use crate::clock::Tick;
-use crate::events::Burst;
+use crate::events::{Burst, Origin, PackedEvent, UnsentEvents};
 use crate::eviction::{Decisions, Reservation, Share};
 use crate::hash::KeyHash;
-use crate::pace::charge_next_call;
-use crate::{Error, Event, Key, Value};
+use crate::{Error, Key, Value};
 
 /// Evicting more than this for one write is bulk work.
 const FEW_VICTIMS: usize = 32;
@@ -19,10 +18,11 @@ const FEW_VICTIMS: usize = 32;
 pub(super) struct Effects<'a, K: Key, V: Value> {
     pub(super) engine: &'a Engine<K, V>,
     pub(super) shard: &'a Shard<K, V>,
+    shard_number: usize,
     /// When the write began, which is recent enough for its victims too.
     began: Tick,
     pub(super) wakes_expirer: bool,
-    has_events: bool,
+    unsent: UnsentEvents,
     pub(super) burst: Burst,
     pub(super) has_excess_tags: bool,
     has_reserved: bool,
@@ -43,13 +43,14 @@ pub(super) enum Garbage<K, V> {
 
 impl<'a, K: Key, V: Value> Effects<'a, K, V> {
     #[inline]
-    pub(super) fn new(engine: &'a Engine<K, V>, shard: &'a Shard<K, V>, began: Tick) -> Self {
+    pub(super) fn new(engine: &'a Engine<K, V>, shard_number: usize, began: Tick) -> Self {
         Self {
             engine,
-            shard,
+            shard: &engine.shards[shard_number],
+            shard_number,
             began,
             wakes_expirer: false,
-            has_events: false,
+            unsent: UnsentEvents::default(),
             burst: Burst::NONE,
             has_excess_tags: false,
             has_reserved: false,
@@ -64,10 +65,14 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
         self.engine.events.wants(&self.shard.outbox, hash)
     }
 
+    fn origin(&self) -> Origin<'a, K, V> {
+        let (shard, outbox) = (self.shard_number, &self.shard.outbox);
+        Origin { shard, outbox, burst: self.burst, now: self.began }
+    }
+
     #[inline(never)]
-    pub(super) fn announce(&mut self, hash: KeyHash, event: Event<K, V>) {
-        self.shard.outbox().stage(hash, event, self.burst);
-        self.has_events = true;
+    pub(super) fn announce(&mut self, hash: KeyHash, event: PackedEvent<K, V>) {
+        self.engine.events.stage(self.origin(), hash, event, &mut self.unsent);
     }
 
     #[inline]
@@ -122,10 +127,8 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
         if self.wakes_expirer {
             engine.expirer.wake(&engine.weak, &engine.tasks);
         }
-        if self.has_events {
-            engine.flush(self.shard.outbox());
-            // So a loop of writes sends fewer events in its turn than a subscriber reads in one.
-            charge_next_call();
+        if self.unsent.is_any() {
+            engine.events.send(self.origin(), self.unsent);
         }
         let burst = if self.has_many_victims() { engine.burst() } else { self.burst };
         for decision in &self.decisions {
@@ -154,7 +157,7 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
 impl<K: Key, V: Value> Drop for Effects<'_, K, V> {
     #[inline]
     fn drop(&mut self) {
-        let has_news = self.wakes_expirer | self.has_events | self.has_excess_tags;
+        let has_news = self.wakes_expirer | self.unsent.is_any() | self.has_excess_tags;
         if has_news | self.has_reserved | !self.garbage.is_empty() {
             self.run();
         }

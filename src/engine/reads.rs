@@ -64,7 +64,14 @@ impl<K: Key, V: Value> Engine<K, V> {
                     }
                     Some(coarse.tick)
                 }
-                _ => self.hit_if_live(slot, coarse),
+                _ => match slot.meta.if_surely_not_idle(coarse) {
+                    Some(access) if self.trust.holds(coarse.tick) => {
+                        let serial = self.counters.add(Counter::Hits, 1);
+                        access.hit(coarse, self.tracks_access.then_some(serial));
+                        Some(coarse.tick)
+                    }
+                    _ => self.hit_if_live(slot, coarse),
+                },
             };
             if let Some(now) = now {
                 self.record_use(slot);
@@ -77,7 +84,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         None
     }
 
-    /// For idle limits, near deadlines and wipes. It gives the time of the hit.
+    /// For near deadlines, times that do not pack, and wipes. It gives the time of the hit.
     #[inline(never)]
     fn hit_if_live(&self, slot: &Slot<V>, coarse: CoarseTime) -> Option<Tick> {
         if !self.vouches_for(self.shard_of(slot.hash), coarse.tick) {

@@ -68,7 +68,7 @@ impl<K, V> Shard<K, V> {
     }
 
     pub(super) fn outbox(&self) -> &Outbox<K, V> {
-        self.outbox.get_or_init(|| Box::new(Outbox::new()))
+        self.outbox.get_or_init(Box::default)
     }
 }
 

@@ -18,11 +18,11 @@ use super::sweeps::Sweeps;
 use super::trust::Trust;
 use super::waiting_loads::WaitingLoads;
 use crate::clock::{Clock, NEVER};
-use crate::events::{Host, Hub, Outbox};
+use crate::events::{Host, Hub, Outbox, Reviewer};
 use crate::eviction::{Budget, Share};
 use crate::expiry::{Expirer, Limits, Rules};
 use crate::hash::KeyHash;
-use crate::pace::{self, Steps, finishing};
+use crate::pace::{Steps, finishing};
 use crate::stalls::Stalls;
 use crate::stats::Counters;
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, LockGroup, Mutex};
@@ -43,6 +43,8 @@ fn shards_for(max_entries: Option<u64>) -> usize {
     if max_entries.is_some_and(|max| max <= SMALL_TABLE) { usual / 4 } else { usual }
 }
 
+/// Loads write to the reference counts before it, which so must not share a cache line with it.
+#[repr(align(128))]
 pub(crate) struct Engine<K, V> {
     pub(crate) name: Arc<str>,
     /// Searched shard by shard with our own hash, so its keyed methods would find nothing.
@@ -100,7 +102,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let locks = LockGroup::new();
         let max = budget.as_ref().map(|budget| budget.max());
         tracing::debug!(table = &*name, max, "table built");
-        Arc::new_cyclic(|weak| Self {
+        Arc::new_cyclic(|weak: &Weak<Self>| Self {
             map: DashMap::with_hasher_and_shard_amount(RandomState::default(), shards),
             shards: (0..shards).map(|_| Shard::new()).collect(),
             locks,
@@ -113,7 +115,11 @@ impl<K: Key, V: Value> Engine<K, V> {
             clock,
             expirer: Expirer::new(name.clone(), clock, settings.expiry_workers),
             earliest_due: AtomicU64::new(NEVER),
-            events: Hub::new(Host { name: name.clone(), clock, locks }, settings.event_buffer),
+            events: Hub::new(
+                Host::new(name.clone(), clock, locks, weak.clone()),
+                settings.event_buffer,
+                shards,
+            ),
             budget: budget.map_or_else(OnceLock::new, OnceLock::from),
             share_of,
             tagging: settings.tags_by.map(|tags_of| Tagging { tags_of, log: Arc::default() }),
@@ -161,22 +167,10 @@ impl<K: Key, V: Value> Engine<K, V> {
         0..self.shards.len()
     }
 
-    /// Sends the events that are staged anywhere.
+    /// Serves the filtered subscriptions and watches with what is staged anywhere.
     pub(crate) fn flush_events(&self) {
         let outboxes = self.shards.iter().filter_map(|shard| shard.outbox.get());
-        outboxes.for_each(|outbox| self.flush(outbox));
-    }
-
-    pub(crate) fn flush(&self, outbox: &Outbox<K, V>) {
-        let flushed = self.events.flush(outbox);
-        // With no runtime to start on, the expirer would have every later write try again.
-        if flushed.has_new_backlog && (self.expirer.is_running() || self.tasks.runtime().is_some())
-        {
-            self.expirer.wake(&self.weak, &self.tasks);
-        }
-        if flushed.is_crowded {
-            pace::yield_at_next_call();
-        }
+        outboxes.for_each(|outbox| self.events.flush(outbox));
     }
 
     pub(crate) fn outbox_of(&self, hash: KeyHash) -> &Outbox<K, V> {
@@ -201,7 +195,16 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     pub(crate) fn describe(&self, slot: &Slot<V>) -> Entry<V> {
-        slot.meta.describe(slot.value.clone(), &self.clock)
+        slot.meta.describe(slot.value.clone(), &self.clock.timeline())
+    }
+}
+
+impl<K: Key, V: Value> Reviewer for Engine<K, V> {
+    fn plan_review(&self) {
+        // With no runtime to start on, the expirer would have every later write try again.
+        if self.expirer.is_running() || self.tasks.runtime().is_some() {
+            self.expirer.wake(&self.weak, &self.tasks);
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use super::telling::tell_nobody;
 use super::writer::{Locked, label};
 use super::{Engine, Slot, Writer};
 use crate::clock::MILLISECOND;
+use crate::events::{Burst, EventKind, Origin, PackedEvent, UnsentEvents};
 use crate::eviction::Share;
 use crate::expiry::{Flag, Limits, Metadata};
 use crate::hash::{KeyHash, Query};
@@ -36,16 +37,18 @@ impl<K: Key, V: Value> Engine<K, V> {
             return self.put(key, value, hash, limits, share, (entries, now));
         };
         // Most overwrites need only a swap: the old entry is surely live, its timer and reservation
-        // serve the new one, it has no tags, and nobody listens. Timers go by the millisecond.
+        // serve the new one, and it has no tags. Timers go by the millisecond.
         let (old, mut meta) = (old.get_mut(), Metadata::new(now, limits));
         let (filed, deadline) = (old.meta.deadline_at(now), meta.deadline());
         if filed >= now + MILLISECOND
             && (filed <= deadline || filed <= deadline.next_multiple_of(MILLISECOND))
             && !old.meta.has(Flag::KeyState)
             && self.tagging.is_none()
-            && !self.events.wants(&self.shards[shard].outbox, hash)
             && self.inherit_reservation(old, &mut meta, share)
         {
+            if self.events.wants(&self.shards[shard].outbox, hash) {
+                return self.swap_and_announce(key, value, hash, meta, (entries, now));
+            }
             old.meta = meta;
             let old = std::mem::replace(&mut old.value, value);
             entries.unlock();
@@ -53,6 +56,37 @@ impl<K: Key, V: Value> Engine<K, V> {
         }
         // The write will ask whether the entry is live, which a recent time cannot tell.
         self.put(key, value, hash, limits, share, (entries, self.clock.now()))
+    }
+
+    /// The swap of `set`, for a key that somebody listens to.
+    #[inline(never)]
+    fn swap_and_announce(
+        &self,
+        key: K,
+        value: V,
+        hash: KeyHash,
+        meta: Metadata,
+        locked: Locked<'_, K, V>,
+    ) -> Option<V> {
+        // They come before the lock, so that if a `Clone` panics they are dropped after it.
+        let (key_copy, value_copy, old_copy);
+        let ((mut entries, now), shard) = (locked, self.shard_of(hash));
+        let (stored, slot) = entries.get_mut(hash.wide(), is_key(hash, &key))?;
+        let slot = slot.get_mut();
+        key_copy = stored.clone();
+        value_copy = value.clone();
+        old_copy = slot.value();
+        slot.meta = meta.clone();
+        let old = std::mem::replace(&mut slot.value, value);
+
+        let kind = EventKind::Replaced { old: old_copy };
+        let event = PackedEvent { kind, key: key_copy, value: value_copy, meta };
+        let origin = Origin { shard, outbox: &self.shards[shard].outbox, burst: Burst::NONE, now };
+        let mut unsent = UnsentEvents::default();
+        self.events.stage(origin, hash, event, &mut unsent);
+        entries.unlock();
+        self.events.send(origin, unsent);
+        Some(old)
     }
 
     /// Whether the `old` entry's reservation serves one with this share. If so, the write counts as
@@ -166,7 +200,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             None => Metadata::new(now, self.limits(if_new, &key, &value)),
         };
         let share = self.share(&key, &value);
-        entry = meta.describe(value.clone(), &self.clock);
+        entry = meta.describe(value.clone(), &self.clock.timeline());
         if old.is_some_and(|old| old.meta.has(Flag::Seen)) {
             writer.note_update(hash);
         }

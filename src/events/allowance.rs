@@ -43,6 +43,17 @@ impl Burst {
     }
 }
 
+/// What the sender of an event learns of a subscriber.
+#[derive(Clone, Copy)]
+pub(super) struct Pressure {
+    /// It is short of the processor, so writers would help it by yielding.
+    pub(super) is_crowded: bool,
+    /// It would get no room for having to wait for the processor.
+    pub(super) lacks_slack: bool,
+    /// It has begun to hold more than its buffer.
+    pub(super) has_new_backlog: bool,
+}
+
 pub(super) struct Allowance {
     buffer: Buffer,
     extra: usize,
@@ -51,15 +62,20 @@ pub(super) struct Allowance {
     has_read: bool,
     /// When it was last seen to keep up. `None` if it has never waited for an event.
     kept_up_at: Option<Tick>,
+    /// It is among the table's `Backlogs`.
+    has_backlog: bool,
 }
 
 impl Allowance {
     pub(super) fn new(buffer: Buffer, now: Tick) -> Self {
-        Self { buffer, extra: 0, last_read: now, has_read: false, kept_up_at: None }
-    }
-
-    pub(super) fn buffer(&self) -> usize {
-        self.buffer.events
+        Self {
+            buffer,
+            extra: 0,
+            last_read: now,
+            has_read: false,
+            kept_up_at: None,
+            has_backlog: false,
+        }
     }
 
     pub(super) fn note_read(&mut self, now: Tick) {
@@ -75,15 +91,16 @@ impl Allowance {
 
     /// Notes that more events are coming, while it has this many `unread`.
     pub(super) fn note_arrival(&mut self, unread: usize, burst: Burst, now: Tick) {
+        // A subscriber may take delivery of a batch some time after it was sent.
         if unread == 0 && self.has_read {
-            self.last_read = now;
+            self.last_read = self.last_read.max(now);
         }
         if self.has_stopped(now) {
             return;
         }
         self.extra = self.extra.max(burst.0);
         if unread < self.buffer.events / 2 && self.kept_up_at.is_some() {
-            self.kept_up_at = Some(now);
+            self.kept_up_at = self.kept_up_at.max(Some(now));
         }
     }
 
@@ -91,7 +108,7 @@ impl Allowance {
         self.extra = 0;
     }
 
-    pub(super) fn has_stopped(&self, now: Tick) -> bool {
+    fn has_stopped(&self, now: Tick) -> bool {
         self.last_read + LONGEST_PAUSE <= now
     }
 
@@ -99,22 +116,34 @@ impl Allowance {
         self.kept_up_at.is_some_and(|kept_up_at| now < kept_up_at + SCHEDULING_DELAY)
     }
 
-    /// Whether writers would help it by yielding.
-    pub(super) fn is_crowded(&self, unread: usize, now: Tick) -> bool {
-        unread > self.buffer.events / 2 && self.awaits_the_processor(now)
-    }
-
-    pub(super) fn may_pass_its_buffer(&self, now: Tick) -> bool {
-        self.extra > 0 || self.buffer.slack > 0 && self.awaits_the_processor(now)
-    }
-
-    /// Whether one more event fits beside those that are `unread`.
-    pub(super) fn admits(&mut self, unread: usize, now: Tick) -> bool {
-        if unread < self.buffer.events.saturating_add(self.extra) {
-            return true;
+    pub(super) fn pressure(&mut self, unread: usize, now: Tick) -> Pressure {
+        let has_new_backlog = !self.has_backlog && unread > self.buffer.events;
+        self.has_backlog |= has_new_backlog;
+        let keeps_up = self.awaits_the_processor(now);
+        Pressure {
+            is_crowded: keeps_up && unread > self.buffer.events / 2,
+            lacks_slack: !keeps_up || self.buffer.slack == 0,
+            has_new_backlog,
         }
-        let grows = self.extra < self.buffer.slack && self.awaits_the_processor(now);
-        self.extra += usize::from(grows);
-        grows
+    }
+
+    /// How many of the events that are `unread` it keeps in a review, and whether they are still a
+    /// backlog. One that has stopped keeps only its buffer.
+    pub(super) fn review(&mut self, mut unread: usize, now: Tick) -> (usize, bool) {
+        if self.has_stopped(now) {
+            self.end_extra_room();
+            unread = unread.min(self.buffer.events);
+        }
+        self.has_backlog = unread > self.buffer.events;
+        (unread, self.has_backlog)
+    }
+
+    /// How many of the events that are `unread` it may keep.
+    pub(super) fn admit(&mut self, unread: usize, now: Tick) -> usize {
+        if self.awaits_the_processor(now) {
+            let excess = unread.saturating_sub(self.buffer.events);
+            self.extra = self.extra.max(excess.min(self.buffer.slack));
+        }
+        unread.min(self.buffer.events.saturating_add(self.extra))
     }
 }

@@ -1,165 +1,161 @@
-//! Fan-out from a table's shards to its subscribers.
-//!
-//! A write stages its events in its shard's outbox under the shard's lock, which fixes their
-//! order, and flushes after unlocking. Flushes of one shard take turns, and each sends all that
-//! is staged, so the order holds and a write's events are out when it returns.
-//!
-//! Lock order: an outbox, the channel, the backlogs, an inbox.
+//! Where a table's writes hand in their events, and where subscriptions begin.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
-use dashmap::DashMap;
-use foldhash::fast::RandomState;
 use scopeguard::guard;
 
-use super::backlogs::{Backlogs, Flush};
-use super::channel::Channel;
-use super::host::discard;
+use super::broadcast::{Broadcast, Subscription};
 use super::inbox::Inbox;
-use super::outbox::Staged;
-use super::{Buffer, Burst, Event, Events, Host, Outbox};
+use super::listeners::{Filter, Listeners};
+use super::{Buffer, Burst, Events, Host, Outbox, PackedEvent};
 use crate::catch_panic::catch_panic;
+use crate::clock::Tick;
 use crate::hash::KeyHash;
-use crate::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, block_for, spin_for};
+use crate::sync::AtomicUsize;
 use crate::{Key, Value};
 
-type Filter<K, V> = Box<dyn Fn(&Event<K, V>) -> bool + Send + Sync>;
-/// By the address of their inbox, so that one of many leaves without a search.
-type Listeners<K, V> = Arc<BTreeMap<usize, Arc<Listener<K, V>>>>;
-
-/// The table's end of a filtered subscription or a watch.
-struct Listener<K, V> {
-    keep: Filter<K, V>,
-    inbox: Arc<Inbox<K, V>>,
-    /// Unset until what was staged for earlier listeners has been sent.
-    is_listening: AtomicBool,
+/// The write that an event comes from.
+pub(crate) struct Origin<'a, K, V> {
+    pub(crate) shard: usize,
+    pub(crate) outbox: &'a OnceLock<Box<Outbox<K, V>>>,
+    pub(crate) burst: Burst,
+    pub(crate) now: Tick,
 }
 
-impl<K, V> Drop for Listener<K, V> {
-    fn drop(&mut self) {
-        self.inbox.close();
+impl<K, V> Copy for Origin<'_, K, V> {}
+
+impl<K, V> Clone for Origin<'_, K, V> {
+    fn clone(&self) -> Self {
+        *self
     }
 }
 
-#[derive(Default)]
-struct Audience {
-    broadcast: AtomicUsize,
-    filtered: AtomicUsize,
-    watches: AtomicUsize,
+/// Where a write has staged events, which it must see to once it has unlocked its shard.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct UnsentEvents {
+    in_outbox: bool,
+    in_stripe: bool,
+    fills_a_batch: bool,
 }
 
-/// A new subscriber is counted first, then the outboxes are flushed, and only then does it listen.
-/// Otherwise it could hear of a change that was staged for subscribers who have gone, and not of
-/// its undoing, for which nobody was there.
+impl UnsentEvents {
+    #[inline]
+    pub(crate) fn is_any(self) -> bool {
+        self.in_outbox | self.in_stripe
+    }
+}
+
+/// A new subscriber is counted first, then all that is staged is sent, and only then does it
+/// listen. Otherwise it could hear of a change that was staged for subscribers who have gone, and
+/// not of its undoing, for which nobody was there.
 pub(crate) struct Hub<K, V> {
-    host: Host,
+    pub(crate) host: Arc<Host>,
     pub(crate) buffer: Buffer,
-    audience: Audience,
-    /// Made on first use, since it allocates all its slots.
-    channel: OnceLock<Box<Mutex<Channel<K, V>>>>,
-    /// Watches are under their key's hash, and filtered subscriptions under `None`.
-    listeners: LazyLock<DashMap<Option<KeyHash>, Listeners<K, V>, RandomState>>,
-    pub(crate) backlogs: Backlogs<K, V>,
+    shards: usize,
+    /// Those of the broadcast.
+    subscribers: AtomicUsize,
+    /// Made on first use, since it is large.
+    broadcast: OnceLock<Arc<Broadcast<K, V>>>,
+    listeners: Listeners<K, V>,
 }
 
 impl<K: Key, V: Value> Hub<K, V> {
-    pub(crate) fn new(host: Host, buffer: Option<usize>) -> Arc<Self> {
+    pub(crate) fn new(host: Arc<Host>, buffer: Option<usize>, shards: usize) -> Arc<Self> {
         Arc::new(Self {
             host,
             buffer: Buffer::of(buffer),
-            audience: Audience::default(),
-            channel: OnceLock::new(),
-            listeners: LazyLock::default(),
-            backlogs: Backlogs::new(),
+            shards,
+            subscribers: AtomicUsize::new(0),
+            broadcast: OnceLock::new(),
+            listeners: Listeners::new(),
         })
     }
 
-    /// Whether an event for this key is worth building. A watched key's shard has an outbox.
+    /// Whether an event for this key is worth building.
     #[inline]
     pub(crate) fn wants(&self, outbox: &OnceLock<Box<Outbox<K, V>>>, hash: KeyHash) -> bool {
-        self.audience.broadcast.load(SeqCst) | self.audience.filtered.load(SeqCst) != 0
-            || self.audience.watches.load(SeqCst) != 0
-                && outbox.get().is_some()
-                && self.listeners.contains_key(&Some(hash))
+        self.subscribers.load(SeqCst) != 0 || self.listeners.want(outbox, hash)
     }
 
-    fn count_of(&self, watched: Option<KeyHash>) -> &AtomicUsize {
-        if watched.is_some() { &self.audience.watches } else { &self.audience.filtered }
+    /// The caller holds the shard's lock.
+    #[inline(always)]
+    pub(crate) fn stage(
+        &self,
+        origin: Origin<'_, K, V>,
+        hash: KeyHash,
+        event: PackedEvent<K, V>,
+        unsent: &mut UnsentEvents,
+    ) {
+        let Origin { shard, outbox, burst, now } = origin;
+        let Some(broadcast) = self.broadcast.get().filter(|_| self.subscribers.load(SeqCst) != 0)
+        else {
+            return Self::stage_for_listeners(origin, hash, event, unsent);
+        };
+        let event = match self.listeners.want(outbox, hash) {
+            true => self.share_with_listeners(origin, hash, event, unsent),
+            false => Some(event),
+        };
+        unsent.fills_a_batch |= broadcast.stage(shard, event, burst, now);
+        unsent.in_stripe = true;
     }
 
-    /// The caller holds no lock.
-    pub(crate) fn flush(&self, outbox: &Outbox<K, V>) -> Flush {
-        self.host.locked(|| {
-            let _turn = lock(&outbox.sending);
-            let Staged { events, burst } = outbox.take();
-            let now = self.host.now();
-            let mut flush = Flush { burst, now, is_crowded: false, has_new_backlog: false };
-            if burst == Burst::NONE {
-                self.backlogs.review_if_abandoned(now);
-            }
-            for (hash, event) in &events {
-                self.offer(None, event, &mut flush);
-                self.offer(Some(*hash), event, &mut flush);
-            }
-            let events = events.into_iter().map(|(_, event)| event);
-            match self.channel.get().filter(|_| self.audience.broadcast.load(SeqCst) != 0) {
-                Some(channel) if events.len() > 0 => {
-                    lock(channel).send(events, &self.backlogs, &mut flush);
-                }
-                _ => events.for_each(discard),
-            }
-            flush
-        })
+    #[inline(never)]
+    fn stage_for_listeners(
+        origin: Origin<'_, K, V>,
+        hash: KeyHash,
+        event: PackedEvent<K, V>,
+        unsent: &mut UnsentEvents,
+    ) {
+        origin.outbox.get_or_init(Box::default).stage(hash, event, origin.burst);
+        unsent.in_outbox = true;
     }
 
-    /// Shows an event to the filtered subscriptions, or to the watches of one hash.
-    #[inline]
-    fn offer(&self, watched: Option<KeyHash>, event: &Event<K, V>, flush: &mut Flush) {
-        if self.count_of(watched).load(SeqCst) == 0 {
-            return;
+    /// Gives a copy for the broadcast, unless a `Clone` panics.
+    #[inline(never)]
+    fn share_with_listeners(
+        &self,
+        origin: Origin<'_, K, V>,
+        hash: KeyHash,
+        event: PackedEvent<K, V>,
+        unsent: &mut UnsentEvents,
+    ) -> Option<PackedEvent<K, V>> {
+        let copy = catch_panic(&self.host.name, || event.clone());
+        Self::stage_for_listeners(origin, hash, event, unsent);
+        copy
+    }
+
+    /// Ends a write that has staged events. The caller holds no lock.
+    #[inline(always)]
+    pub(crate) fn send(&self, origin: Origin<'_, K, V>, unsent: UnsentEvents) {
+        let (host, is_bulk) = (&*self.host, origin.burst != Burst::NONE);
+        if !is_bulk && host.backlogs.are_abandoned(origin.now) {
+            host.locked(|| host.backlogs.review_now(origin.now));
         }
-        let Some(listeners) = self.listeners.get(&watched).map(|all| all.clone()) else { return };
-        for listener in listeners.values().filter(|listener| listener.is_listening.load(SeqCst)) {
-            let Listener { keep, inbox, .. } = &**listener;
-            match catch_panic(&self.host.name, || keep(event).then(|| event.clone())) {
-                Some(Some(copy)) => {
-                    let pressure = inbox.push(copy, flush.burst, flush.now);
-                    self.backlogs.note(inbox, pressure, flush);
-                }
-                Some(None) => {}
-                None => inbox.miss(flush.now),
-            }
+        if let Some(outbox) = origin.outbox.get().filter(|_| unsent.in_outbox) {
+            self.flush(outbox);
         }
-        // If one has left meanwhile, this holds the last of its filter.
-        if let Some(last) = Arc::into_inner(listeners) {
-            discard(last);
+        if let Some(broadcast) = self.broadcast.get().filter(|_| unsent.in_stripe) {
+            broadcast.after_write(unsent.fills_a_batch, is_bulk);
         }
     }
 
-    pub(crate) fn review_backlogs(&self) {
-        self.host.locked(|| self.backlogs.review_if_due(self.host.clock.now()));
+    /// Serves the listeners with what one shard has staged. The caller holds no lock.
+    #[inline(never)]
+    pub(crate) fn flush(&self, outbox: &Outbox<K, V>) {
+        self.listeners.flush(&self.host, outbox);
     }
 
-    pub(crate) fn subscribe(self: &Arc<Self>, flush: impl FnOnce()) -> Events<K, V> {
-        let channel = self.channel.get_or_init(|| Box::new(Mutex::new(Channel::new(self.buffer))));
-        self.audience.broadcast.fetch_add(1, SeqCst);
+    pub(crate) fn subscribe(self: &Arc<Self>) -> Events<K, V> {
+        let new = || Arc::new(Broadcast::new(self.host.clone(), self.buffer, self.shards));
+        let broadcast = self.broadcast.get_or_init(new);
+        self.subscribers.fetch_add(1, SeqCst);
         let counted = guard(Arc::downgrade(self), |hub| {
             if let Some(hub) = hub.upgrade() {
-                hub.audience.broadcast.fetch_sub(1, SeqCst);
+                hub.subscribers.fetch_sub(1, SeqCst);
             }
         });
-        flush();
-        let inbox = self.host.locked(|| channel.lock().subscribe(self.host.now()));
-        let leave = guard((counted, inbox.clone()), |(hub, inbox)| {
-            if let Some(hub) = hub.upgrade()
-                && let Some(channel) = hub.channel.get()
-            {
-                channel.lock().unsubscribe(&inbox);
-            }
-        });
-        Events::new(self.host.clone(), inbox, leave)
+        Events::of_broadcast(Subscription::new(broadcast.clone()), counted)
     }
 
     /// The events that pass `keep`, of all keys or of those with the `watched` hash.
@@ -170,33 +166,24 @@ impl<K: Key, V: Value> Hub<K, V> {
         keep: Filter<K, V>,
         flush: impl FnOnce(),
     ) -> Events<K, V> {
-        let inbox = Arc::new(Inbox::new(None, buffer, self.host.now()));
-        let (id, is_listening) = (Arc::as_ptr(&inbox).addr(), AtomicBool::new(false));
-        let listener = Arc::new(Listener { keep, inbox: inbox.clone(), is_listening });
-        Arc::make_mut(&mut self.listeners.entry(watched).or_default()).insert(id, listener.clone());
-        self.count_of(watched).fetch_add(1, SeqCst);
-        let leave = guard(Arc::downgrade(self), move |hub| {
-            hub.upgrade().and_then(|hub| hub.remove(watched, id));
+        let host = self.host.clone();
+        let inbox = Arc::new(Inbox::new(buffer, host.clock.coarse_now().tick));
+        let listener = self.listeners.add(watched, inbox.clone(), keep);
+        let parts = (Arc::downgrade(self), host.clone(), inbox.clone());
+        let leave = guard(parts, move |(hub, host, inbox)| {
+            hub.upgrade().and_then(|hub| hub.listeners.remove(watched, &inbox));
+            host.discarding(|| inbox.abandon());
         });
         flush();
         listener.is_listening.store(true, SeqCst);
-        Events::new(self.host.clone(), inbox, leave)
-    }
-
-    /// It gives the listener, so that the user's filter is dropped after the lock.
-    fn remove(&self, watched: Option<KeyHash>, id: usize) -> Option<Arc<Listener<K, V>>> {
-        let count = self.count_of(watched).fetch_sub(1, SeqCst);
-        let listener = Arc::make_mut(&mut *self.listeners.get_mut(&watched)?).remove(&id);
-        self.listeners.remove_if(&watched, |_, listeners| listeners.is_empty());
-        if count.is_power_of_two() && self.listeners.len() < self.listeners.capacity() / 8 {
-            self.listeners.shrink_to_fit();
-        }
-        listener
+        Events::of_inbox(host, inbox, leave)
     }
 }
 
-/// For a lock under which a filter or a `Clone` runs, since either may wait for another table.
-#[inline]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    spin_for(|| mutex.try_lock()).unwrap_or_else(|| block_for(|| mutex.lock()))
+impl<K, V> Drop for Hub<K, V> {
+    fn drop(&mut self) {
+        if let Some(broadcast) = self.broadcast.get() {
+            broadcast.close();
+        }
+    }
 }

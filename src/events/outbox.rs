@@ -1,8 +1,8 @@
-//! One shard's events on their way out.
+//! One shard's events on their way to filtered subscriptions and watches.
 
 use smallvec::SmallVec;
 
-use super::{Burst, Event};
+use super::{Burst, PackedEvent};
 use crate::hash::KeyHash;
 use crate::sync::Mutex;
 
@@ -14,7 +14,7 @@ pub(crate) struct Outbox<K, V> {
 
 pub(super) struct Staged<K, V> {
     /// Most writes have one event, which then shares cache lines with its locks.
-    pub(super) events: SmallVec<[(KeyHash, Event<K, V>); 1]>,
+    pub(super) events: SmallVec<[(KeyHash, PackedEvent<K, V>); 1]>,
     /// Another write may flush a bulk job's events, so its burst goes with them.
     pub(super) burst: Burst,
 }
@@ -25,13 +25,15 @@ impl<K, V> Staged<K, V> {
     }
 }
 
-impl<K, V> Outbox<K, V> {
-    pub(crate) fn new() -> Self {
+impl<K, V> Default for Outbox<K, V> {
+    fn default() -> Self {
         Self { staged: Mutex::new(Staged::new()), sending: Mutex::new(()) }
     }
+}
 
+impl<K, V> Outbox<K, V> {
     /// The caller holds the shard's lock.
-    pub(crate) fn stage(&self, hash: KeyHash, event: Event<K, V>, burst: Burst) {
+    pub(super) fn stage(&self, hash: KeyHash, event: PackedEvent<K, V>, burst: Burst) {
         let mut staged = self.staged.lock();
         staged.events.push((hash, event));
         staged.burst = staged.burst.max(burst);

@@ -1,20 +1,22 @@
 //! A subscriber's end.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
-use futures::{Stream, StreamExt};
+use futures::Stream;
 use tokio::task::coop;
 
+use super::broadcast::Subscription;
 use super::inbox::Inbox;
 use super::{Event, Host};
 use crate::{Key, Value};
 
-/// A write that sends an event spends a whole unit of Tokio's budget. So in its turn a subscriber
-/// reads as many events as this many writers send in theirs.
-const EVENTS_PER_UNIT: u8 = 8;
+/// A write that sends an event spends a quarter of a unit of Tokio's budget, or a whole one. So in
+/// its turn a subscriber reads as many events as 4 or 16 writers send in theirs.
+const EVENTS_PER_UNIT: u8 = 16;
 
 /// A subscription to a table's events, and a [`Stream`] of them. Drop it to unsubscribe.
 ///
@@ -32,30 +34,49 @@ const EVENTS_PER_UNIT: u8 = 8;
 /// # });
 /// ```
 pub struct Events<K, V> {
-    host: Host,
-    inbox: Arc<Inbox<K, V>>,
+    /// Dropping it unsubscribes. It goes first, so that no event is built for a reader that has gone.
+    _registration: Box<dyn Send + Sync>,
+    supply: EventSupply<K, V>,
     /// Events that it may read before it spends another unit.
     paid: u8,
-    _subscription: Box<dyn Send + Sync>,
+}
+
+enum EventSupply<K, V> {
+    Broadcast(Box<Subscription<K, V>>),
+    Inbox(Arc<Host>, Arc<Inbox<K, V>>),
 }
 
 impl<K: Key, V: Value> Events<K, V> {
-    /// Dropping `subscription` unsubscribes.
-    pub(super) fn new(
-        host: Host,
-        inbox: Arc<Inbox<K, V>>,
-        subscription: impl Send + Sync + 'static,
+    pub(super) fn of_broadcast(
+        subscription: Subscription<K, V>,
+        registration: impl Send + Sync + 'static,
     ) -> Self {
-        let parts = (subscription, host.clone(), inbox.clone());
-        let leave = scopeguard::guard(parts, |(subscription, host, inbox)| {
-            drop(subscription);
-            host.discarding(|| inbox.abandon());
-        });
-        Self { host, inbox, paid: 0, _subscription: Box::new(leave) }
+        let supply = EventSupply::Broadcast(Box::new(subscription));
+        Self { _registration: Box::new(registration), supply, paid: 0 }
     }
 
-    fn poll_inbox(&self, reader: Option<&Waker>) -> Poll<Option<Event<K, V>>> {
-        self.host.locked(|| self.inbox.poll(reader, self.host.now()))
+    pub(super) fn of_inbox(
+        host: Arc<Host>,
+        inbox: Arc<Inbox<K, V>>,
+        registration: impl Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            _registration: Box::new(registration),
+            supply: EventSupply::Inbox(host, inbox),
+            paid: 0,
+        }
+    }
+
+    /// With no `cx`, nothing is woken for the next event.
+    #[inline(always)]
+    fn poll_supply(&mut self, cx: Option<&mut Context<'_>>) -> Poll<Option<Event<K, V>>> {
+        match &mut self.supply {
+            EventSupply::Broadcast(subscription) => subscription.poll(cx),
+            EventSupply::Inbox(host, inbox) => {
+                let reader = cx.map(|cx| cx.waker());
+                host.locked(|| inbox.poll(reader, host.clock.coarse_now().tick))
+            }
+        }
     }
 
     /// The next event, or `None` once the table is gone and all its events are read.
@@ -72,8 +93,9 @@ impl<K: Key, V: Value> Events<K, V> {
     /// assert!(events.recv().await.is_none());
     /// # });
     /// ```
+    #[inline]
     pub async fn recv(&mut self) -> Option<Event<K, V>> {
-        self.next().await
+        poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await
     }
 
     /// The next event, if one is waiting.
@@ -87,7 +109,7 @@ impl<K: Key, V: Value> Events<K, V> {
     /// # });
     /// ```
     pub fn try_recv(&mut self) -> Option<Event<K, V>> {
-        match self.poll_inbox(None) {
+        match self.poll_supply(None) {
             Poll::Ready(event) => event,
             Poll::Pending => None,
         }
@@ -97,14 +119,14 @@ impl<K: Key, V: Value> Events<K, V> {
 impl<K: Key, V: Value> Stream for Events<K, V> {
     type Item = Event<K, V>;
 
+    #[inline(always)]
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         if self.paid == 0 {
             ready!(coop::poll_proceed(cx)).made_progress();
             self.paid = EVENTS_PER_UNIT;
         }
-        let event = ready!(self.poll_inbox(Some(cx.waker())));
         self.paid -= 1;
-        Poll::Ready(event)
+        self.poll_supply(Some(cx))
     }
 }
 

@@ -73,6 +73,13 @@ impl Access<'_> {
         self.word.fetch_update(Relaxed, Relaxed, lapse).is_err_and(|word| word & LAPSED == 0)
     }
 
+    /// Whether the idle limit lies beyond `moment`. It decides nothing if not.
+    #[inline(always)]
+    pub(super) fn outlasts(self, idle: Tick, moment: Tick) -> bool {
+        let word = self.word.load(Relaxed);
+        word & LAPSED == 0 && self.time_in(word).tick + idle > moment
+    }
+
     #[inline(always)]
     pub(crate) fn has(self, flag: Flag) -> bool {
         self.word.load(Relaxed) & flag as u64 != 0

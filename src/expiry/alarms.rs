@@ -38,7 +38,7 @@ impl Alarms {
             if let Some((_, key)) = alarm.take() {
                 self.queue.remove(&key);
             }
-            if let Some(at) = clock.instant(due) {
+            if let Some(at) = clock.timeline().instant(due) {
                 *alarm = Some((due, self.queue.insert_at(shard, at.min(now + HORIZON))));
             }
         }

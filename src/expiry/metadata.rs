@@ -7,7 +7,7 @@ use super::access::{self, Access, Flag};
 use super::packing::{Packing, Template, Times};
 use super::wall_time::WallTime;
 use crate::Entry;
-use crate::clock::{self, Clock, CoarseTime, MILLISECOND, NEVER, Tick};
+use crate::clock::{self, Clock, CoarseTime, MILLISECOND, NEVER, Tick, Timeline};
 
 /// An `Expiry` with nothing left to choose, ready to apply under a lock.
 #[derive(Clone, Copy)]
@@ -150,6 +150,12 @@ impl Metadata {
         self.0.if_surely_live(coarse)
     }
 
+    /// The same for an entry with an idle limit, whose hit must always be recorded.
+    #[inline(always)]
+    pub(crate) fn if_surely_not_idle(&self, coarse: CoarseTime) -> Option<Access<'_>> {
+        self.0.if_surely_not_idle(coarse)
+    }
+
     /// Records an access if the entry is live, and gives its time. `count` gives the number of the
     /// reader's hits, or `None` where access is not tracked.
     #[inline(always)]
@@ -190,16 +196,26 @@ impl Metadata {
         word.store(if on { rest | flag as u64 } else { rest }, Relaxed);
     }
 
-    pub(crate) fn describe<V>(&self, value: V, clock: &Clock) -> Entry<V> {
-        let Times { created, deadline, idle } = self.0.times();
+    #[inline(always)]
+    pub(crate) fn describe<V>(&self, value: V, timeline: &Timeline) -> Entry<V> {
+        let (times, access) = (self.0.times(), self.0.access());
+        let Times { created, deadline, idle } = times;
+        // An `Instant` is slow to make, and the times are often the same in pairs.
+        let (accessed, end) = (access.time(), times.end(access));
+        let (created_at, deadline_at) =
+            (timeline.past_instant(created), timeline.instant(deadline));
         Entry {
             value,
-            created: clock.past_instant(created),
-            accessed: clock.past_instant(self.0.access().time()),
-            hits: self.hits(),
+            created: created_at,
+            accessed: if accessed == created {
+                created_at
+            } else {
+                timeline.past_instant(accessed)
+            },
+            hits: access.hits(),
             idle: (idle != NEVER).then(|| Duration::from_micros(idle)),
-            deadline: clock.instant(deadline),
-            expires_at: clock.instant(self.deadline()),
+            deadline: deadline_at,
+            expires_at: if end == deadline { deadline_at } else { timeline.instant(end) },
             stale: matches!(&self.0, Packing::Boxed(unpacked) if unpacked.is_stale),
         }
     }
@@ -231,6 +247,7 @@ mod tests {
             assert!(meta.is_live(end - 1) && !meta.is_live(end));
             hit(&meta, EPOCH + SECOND, 3);
             assert!(!meta.is_live(EPOCH + SECOND) && meta.deadline() == end);
+            assert!(meta.if_surely_not_idle(CoarseTime::at(EPOCH)).is_none());
         }
     }
 

@@ -50,7 +50,10 @@ impl<K: Key, V: Value> Table<K, V> {
                 && meta.is_live(clock.now_against(meta.deadline()))
                 && self.engine.vouches_for(self.engine.shard_of(item.hash), clock.now())
             {
-                best.insert(rank, (item.key().clone(), meta.describe(item.value.clone(), clock)));
+                best.insert(
+                    rank,
+                    (item.key().clone(), meta.describe(item.value.clone(), &clock.timeline())),
+                );
             }
             if best.len() > n {
                 displaced.push(best.pop_last());

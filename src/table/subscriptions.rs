@@ -24,7 +24,7 @@ impl<K: Key, V: Value> Table<K, V> {
     /// # });
     /// ```
     pub fn subscribe(&self) -> Events<K, V> {
-        self.engine.events.subscribe(|| self.engine.flush_events())
+        self.engine.events.subscribe()
     }
 
     /// The events that pass `keep`, in a queue of their own that grows on demand up to `buffer`
@@ -74,6 +74,6 @@ impl<K: Key, V: Value> Table<K, V> {
         let (hub, hash, key) = (&self.engine.events, self.engine.hash(key), key.to_owned().into());
         let outbox = self.engine.outbox_of(hash);
         let keep = Box::new(move |event: &Event<K, V>| event.key() == Some(&key));
-        hub.listen(Some(hash), hub.buffer, keep, || self.engine.flush(outbox))
+        hub.listen(Some(hash), hub.buffer, keep, || hub.flush(outbox))
     }
 }

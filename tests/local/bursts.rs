@@ -103,6 +103,11 @@ async fn a_slow_reader_hears_every_job_whole() {
     every_job_is_heard_whole(1).await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_takes_seconds_over_one_batch_hears_every_job_whole() {
+    every_job_is_heard_whole(20).await;
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn a_reader_among_several_threads_hears_every_job_whole() {
     every_job_is_heard_whole(0).await;
@@ -186,6 +191,20 @@ async fn tasks_that_overwrite_in_a_loop_do_not_outrun_a_subscriber_that_only_cou
             assert_eq!(reader.await.unwrap(), (0, 0), "{writers} writers");
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn tasks_that_overwrite_in_a_loop_do_not_outrun_a_subscriber_that_has_yet_to_run() {
+    let table = Table::new();
+    let events = table.subscribe();
+    for table in vec![table; 6] {
+        tokio::spawn(async move {
+            for n in 0..5_000 {
+                table.set(0, n).await;
+            }
+        });
+    }
+    assert_eq!(count(events, 0).await.unwrap(), (0, 0));
 }
 
 #[tokio::test(start_paused = true)]

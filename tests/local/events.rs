@@ -4,8 +4,8 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use ebbcache::{Event, Table};
-use futures::StreamExt;
+use ebbcache::{Event, Events, Table};
+use futures::{FutureExt, StreamExt};
 use tokio::time::sleep;
 use tokio_test::{assert_pending, assert_ready, task};
 
@@ -135,4 +135,97 @@ async fn dropping_a_subscription_frees_its_filter_and_its_events() {
     table.delete(&1).await;
     drop(streams);
     assert_eq!(Arc::strong_count(&token), 1);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn subscribers_among_threads_hear_each_key_in_order_and_count_all_that_they_miss() {
+    const KEYS: usize = 4;
+    const WRITES: u64 = 30_000;
+    for builder in [Table::builder(), Table::builder().event_buffer(64)] {
+        let table = builder.build();
+        (0..KEYS).for_each(|key| _ = table.sync().set(key, 0_u64));
+        let read = |mut events: Events<usize, u64>| async move {
+            let (mut last, mut heard, mut lost) = ([0; KEYS], 0, 0);
+            while let Some(event) = events.recv().await {
+                match event {
+                    Event::Lagged { missed, .. } => lost += missed,
+                    Event::Replaced { key, entry, old, .. } => {
+                        assert!(old == last[key] || old > last[key] && lost > 0);
+                        (last[key], heard) = (entry.value, heard + 1);
+                    }
+                    other => panic!("{other:?}"),
+                }
+            }
+            heard + lost
+        };
+        let readers = [(); 3].map(|()| tokio::spawn(read(table.subscribe())));
+        let write = |table: Table<usize, u64>| async move {
+            for key in (0..KEYS).cycle().take(WRITES as usize) {
+                table.update(&key, |count| count + 1).await;
+            }
+        };
+        for table in [table.clone(), table.clone(), table] {
+            tokio::spawn(write(table));
+        }
+        for reader in readers {
+            assert_eq!(reader.await.unwrap(), 3 * WRITES);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_shows_the_entry_as_it_was_written_however_late_it_is_read() {
+    let table = Table::builder().expiry(HOUR).build();
+    let mut events = table.subscribe();
+    let mut written = Vec::new();
+    for value in 0..2 {
+        table.set(1, value).await;
+        written.extend(table.peek(&1));
+        sleep(secs(1)).await;
+        table.get(&1).await;
+    }
+    assert!(matches!(events.try_recv(), Some(Event::Added { entry, .. }) if entry == written[0]));
+    let replaced = events.try_recv();
+    assert!(matches!(replaced, Some(Event::Replaced { entry, old: 0, .. }) if entry == written[1]));
+}
+
+#[tokio::test]
+async fn a_copy_that_cannot_be_made_for_a_subscriber_is_counted_as_missed() {
+    /// Its clones cannot be cloned.
+    struct Once(bool);
+    impl Clone for Once {
+        fn clone(&self) -> Self {
+            assert!(self.0);
+            Self(false)
+        }
+    }
+    let table = Table::new();
+    let [mut first, mut last] = [(); 2].map(|()| table.subscribe());
+    table.set(1, Once(true)).await;
+    assert!(matches!(first.try_recv(), Some(Event::Lagged { missed: 1, .. })));
+    assert_eq!(last.try_recv().unwrap().name(), "added", "the last to read needs no copy");
+    let _watch = table.watch(&2);
+    table.set(2, Once(true)).await;
+    assert!(matches!(last.try_recv(), Some(Event::Lagged { missed: 1, .. })));
+    assert!(table.contains(&2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscriber_makes_way_only_for_a_busy_writer_on_another_thread() {
+    let table = Table::new();
+    let mut events = table.subscribe();
+    let write_elsewhere = |count| {
+        let write = || (0..count).for_each(|n| _ = table.sync().set(0, n));
+        std::thread::scope(|scope| _ = scope.spawn(write));
+    };
+    let mut read_at_once = |count| (0..count).all(|_| events.recv().now_or_never().is_some());
+    write_elsewhere(20);
+    assert!(read_at_once(20));
+    table.set(0, 0).await;
+    assert!(read_at_once(1), "its own thread wrote");
+    sleep(ms(1)).await;
+    write_elsewhere(1);
+    assert!(read_at_once(1), "the events are sparse");
+    write_elsewhere(1);
+    assert!(!read_at_once(1) && read_at_once(1));
 }

@@ -12,12 +12,13 @@ use crate::clock::{NEVER, Tick};
 use crate::engine::effects::{Effects, Garbage};
 use crate::engine::shard::{Pair, is_key, rehash};
 use crate::engine::{KeyState, Slot};
+use crate::events::{EventKind, PackedEvent};
 use crate::eviction::{Decision, Share};
 use crate::expiry::{Flag, Metadata};
 use crate::hash::{KeyHash, Query};
 use crate::stats::Counter;
 use crate::tags::Tags;
-use crate::{Event, Key, Value};
+use crate::{Key, Value};
 
 impl<K: Key, V: Value> Writer<'_, K, V> {
     /// The key's live entry. A due one leaves first.
@@ -53,7 +54,8 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             return self.replace(&*key, slot, share, label);
         }
         if self.effects.is_heard(slot.hash) {
-            let event = Event::Added { key: key.clone(), entry: engine.describe(slot) };
+            let (key, value, meta) = (key.clone(), slot.value(), slot.meta.clone());
+            let event = PackedEvent { kind: EventKind::Added, key, value, meta };
             self.effects.announce(slot.hash, event);
         }
         engine.counters.add(Counter::Added, 1);
@@ -88,12 +90,12 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         let fits = label.as_ref().is_none_or(|(_, tags)| tags.is_some());
         let stays = self.change(hash, key, |effects, key, slot| {
             if effects.is_heard(hash) {
-                let (key, entry) = (key.clone(), effects.engine.describe(new));
+                let (key, value) = (key.clone(), new.value());
                 // If the next clone panics, this copy is dropped after the lock.
-                let entry =
-                    guard(entry, |entry| effects.drop_later(Some(Garbage::Value(entry.value))));
-                let (old, entry) = (slot.value.clone(), ScopeGuard::into_inner(entry));
-                effects.announce(hash, Event::Replaced { key, entry, old });
+                let value = guard(value, |value| effects.drop_later(Some(Garbage::Value(value))));
+                let kind = EventKind::Replaced { old: slot.value() };
+                let (value, meta) = (ScopeGuard::into_inner(value), new.meta.clone());
+                effects.announce(hash, PackedEvent { kind, key, value, meta });
             }
             let has_reservation = effects.engine.inherit_reservation(slot, &mut new.meta, share);
             new.reservation = slot.reservation;
@@ -287,13 +289,13 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             self.effects.drop_later(Some(Garbage::Key(key)));
             return Some(slot.value);
         }
-        let entry = slot.meta.describe(slot.value, &engine.clock);
-        let event = match cause {
-            Counter::Deleted => Event::Deleted { key, entry },
-            Counter::Expired => Event::Expired { key, entry },
-            _ => Event::Evicted { key, entry },
+        let kind = match cause {
+            Counter::Deleted => EventKind::Deleted,
+            Counter::Expired => EventKind::Expired,
+            _ => EventKind::Evicted,
         };
-        self.effects.announce(slot.hash, event);
+        let Slot { value, meta, hash, .. } = slot;
+        self.effects.announce(hash, PackedEvent { kind, key, value, meta });
         None
     }
 }

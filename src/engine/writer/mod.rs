@@ -94,7 +94,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         number: usize,
         (entries, now): Locked<'a, K, V>,
     ) -> Writer<'a, K, V> {
-        Writer { side: None, entries, effects: Effects::new(self, &self.shards[number], now), now }
+        Writer { side: None, entries, effects: Effects::new(self, number, now), now }
     }
 
     #[cold]
@@ -194,13 +194,13 @@ impl<K: Key, V: Value> Reap for Engine<K, V> {
     fn due_times(&self) -> impl ExactSizeIterator<Item = Tick> {
         (0..self.shards.len() + 1).map(|number| match self.shards.get(number) {
             Some(shard) => shard.due.load(SeqCst),
-            None => self.events.backlogs.due(),
+            None => self.events.host.backlogs.due(),
         })
     }
 
     fn reap(&self, shard: usize, limit: usize) -> usize {
         if shard == self.shards.len() {
-            self.events.review_backlogs();
+            self.events.host.review_backlogs();
             return 0;
         }
         let timers = self.write_in_bulk(shard).reap(limit);

@@ -1,90 +1,90 @@
-//! The broadcast channel behind `subscribe`.
+//! The broadcast channel, and its subscribers.
 //!
-//! A full channel overwrites its oldest event. So twice in each lap the sender *checks* its
-//! subscribers. One that is about to lose events, and may pass its buffer, has them moved to its
-//! own queue.
+//! A full channel would overwrite its oldest batch, whoever has room for it. So the sender *checks*
+//! its subscribers in time: it has each take delivery, and keep what its allowance admits.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::task::Waker;
 
+use smallvec::SmallVec;
 use tokio::sync::broadcast::Sender;
 
-use super::backlogs::{Backlogs, Flush};
-use super::inbox::Inbox;
-use super::parcel::Parcel;
-use super::{Buffer, Burst, Event};
+use super::batch::{EventBatch, Unread};
+use super::subscriber::Subscriber;
 use crate::clock::Tick;
+use crate::events::Buffer;
+use crate::events::backlogs::{Backlogs, Findings};
 use crate::{Key, Value};
 
+/// The batches that the channel holds.
+const SLOTS: usize = 64;
+/// Checks also come this often for each buffer of events, so that writers yield before it is full.
+const CHECKS_PER_BUFFER: usize = 4;
+
 pub(super) struct Channel<K, V> {
-    sender: Sender<Parcel<K, V>>,
+    sender: Sender<Arc<EventBatch<K, V>>>,
     buffer: Buffer,
     /// By their address, so that one of many leaves without a search.
-    subscribers: BTreeMap<usize, Arc<Inbox<K, V>>>,
-    sends_to_check: usize,
-    /// A subscriber was crowded at the last check.
-    is_crowded: bool,
+    subscribers: BTreeMap<usize, Arc<Subscriber<K, V>>>,
+    unchecked_batches: usize,
+    unchecked_events: usize,
+}
+
+impl<K, V> Channel<K, V> {
+    pub(super) fn take_wakers(&self, now: Tick) -> SmallVec<[Waker; 8]> {
+        self.subscribers.values().filter_map(|subscriber| subscriber.take_waker(now)).collect()
+    }
 }
 
 impl<K: Key, V: Value> Channel<K, V> {
     pub(super) fn new(buffer: Buffer) -> Self {
-        let buffer = Buffer { events: buffer.events.next_power_of_two(), ..buffer };
         Self {
-            sender: Sender::new(buffer.events),
+            sender: Sender::new(SLOTS),
             buffer,
             subscribers: BTreeMap::new(),
-            sends_to_check: 0,
-            is_crowded: false,
+            unchecked_batches: 0,
+            unchecked_events: 0,
         }
     }
 
-    pub(super) fn subscribe(&mut self, now: Tick) -> Arc<Inbox<K, V>> {
-        let inbox = Arc::new(Inbox::new(Some(self.sender.subscribe()), self.buffer, now));
-        self.subscribers.insert(Arc::as_ptr(&inbox).addr(), inbox.clone());
-        inbox
+    pub(super) fn is_deserted(&self) -> bool {
+        self.subscribers.is_empty()
     }
 
-    pub(super) fn unsubscribe(&mut self, inbox: &Arc<Inbox<K, V>>) {
-        self.subscribers.remove(&Arc::as_ptr(inbox).addr());
+    pub(super) fn subscribe(&mut self, now: Tick) -> Arc<Subscriber<K, V>> {
+        let subscriber = Arc::new(Subscriber::new(self.sender.subscribe(), self.buffer, now));
+        self.subscribers.insert(Arc::as_ptr(&subscriber).addr(), subscriber.clone());
+        subscriber
     }
 
+    pub(super) fn unsubscribe(&mut self, subscriber: &Arc<Subscriber<K, V>>, now: Tick) {
+        self.subscribers.remove(&Arc::as_ptr(subscriber).addr());
+        subscriber.abandon(now);
+    }
+
+    /// It says whether that led to a check.
     pub(super) fn send(
         &mut self,
-        events: impl Iterator<Item = Event<K, V>>,
-        backlogs: &Backlogs<K, V>,
-        flush: &mut Flush,
-    ) {
-        if flush.burst != Burst::NONE {
-            // A burst gives room to subscribers that had none at the last check.
-            self.sends_to_check = 0;
+        batch: EventBatch<K, V>,
+        backlogs: &Backlogs,
+        findings: &mut Findings,
+    ) -> bool {
+        let now = batch.sent;
+        self.unchecked_batches += 1;
+        self.unchecked_events += batch.events.len();
+        if let Err(unwanted) = self.sender.send(Arc::new(batch)) {
+            Unread::Shared { batch: unwanted.0, next: 0 }.discard();
         }
-        for event in events {
-            if self.sends_to_check == 0 {
-                self.check(backlogs, flush);
-            }
-            self.sends_to_check -= 1;
-            _ = self.sender.send(Parcel::new(event));
+        if self.unchecked_batches < SLOTS
+            && self.unchecked_events < self.buffer.events / CHECKS_PER_BUFFER
+        {
+            return false;
         }
-        for inbox in self.subscribers.values() {
-            inbox.announce(flush.burst, flush.now);
+        (self.unchecked_batches, self.unchecked_events) = (0, 0);
+        for subscriber in self.subscribers.values() {
+            backlogs.note(subscriber, subscriber.check(now), now, findings);
         }
-        flush.is_crowded |= self.is_crowded && flush.burst == Burst::NONE;
-    }
-
-    #[cold]
-    fn check(&mut self, backlogs: &Backlogs<K, V>, flush: &mut Flush) {
-        self.sends_to_check = self.buffer.events.div_ceil(2);
-        self.is_crowded = false;
-        for inbox in self.subscribers.values() {
-            let pressure = inbox.make_room(self.sends_to_check, flush.burst, flush.now);
-            self.is_crowded |= pressure.is_crowded;
-            backlogs.note(inbox, pressure, flush);
-        }
-    }
-}
-
-impl<K, V> Drop for Channel<K, V> {
-    fn drop(&mut self) {
-        self.subscribers.values().for_each(|inbox| inbox.close());
+        true
     }
 }

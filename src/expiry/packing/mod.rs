@@ -136,6 +136,20 @@ impl Packing {
         // Within `REACH`, a time in full reads the same as a short one.
         (head.get() > surely_live_above(coarse)).then_some(Access { word: access, is_short: true })
     }
+
+    /// The access word, if the entry has an idle limit and is far from that and its deadline.
+    #[inline(always)]
+    pub(super) fn if_surely_not_idle(&self, coarse: CoarseTime) -> Option<Access<'_>> {
+        let Self::Packed { head, access } = self else { return None };
+        let (head, far) = (head.get(), surely_live_above(coarse));
+        let bits = match head {
+            ..DATED_IDLE if far != u64::MAX => SPAN_BITS,
+            DATED_IDLE..DATED if head + (DATED - DATED_IDLE) > far => HALF_SPAN_BITS,
+            _ => return None,
+        };
+        let access = Access { word: access, is_short: true };
+        access.outlasts(span(low(head, bits)), coarse.tick + COARSE_MARGIN).then_some(access)
+    }
 }
 
 /// An entry with a table's usual limits, packed as if written at `EPOCH`. One that is written later

@@ -31,7 +31,7 @@ fn is_packed(packing: &Packing) -> bool {
 
 #[test]
 fn any_times_read_back_exactly_and_only_a_live_entry_looks_so_by_the_coarse_time() {
-    let (mut rng, mut packed, mut sure) = (Rng::with_seed(1), 0, 0);
+    let (mut rng, mut packed, mut sure, mut sure_not_idle) = (Rng::with_seed(1), 0, 0, 0);
     for _ in 0..300_000 {
         let [created, accessed, now] =
             [(); 3].map(|()| any_moment(&mut rng) / MILLISECOND * MILLISECOND);
@@ -47,15 +47,25 @@ fn any_times_read_back_exactly_and_only_a_live_entry_looks_so_by_the_coarse_time
             assert!(times.idle == NEVER && now + COARSE_MARGIN <= deadline, "{times:?} {now}");
             sure += 1;
         }
+        let far = now + COARSE_MARGIN;
+        let not_idle = packing.if_surely_not_idle(CoarseTime::at(now));
+        if not_idle.is_some() {
+            assert!(times.idle != NEVER && far <= deadline.min(accessed + times.idle), "{times:?}");
+            sure_not_idle += 1;
+        }
         if now < deadline {
-            let access = packing.if_surely_live(CoarseTime::at(now)).unwrap_or(packing.access());
+            let sure = packing.if_surely_live(CoarseTime::at(now)).or(not_idle);
+            let access = sure.unwrap_or(packing.access());
             access.hit(CoarseTime::at(now), Some(0));
             assert_eq!((packing.times(), packing.access().time()), (times, accessed.max(now)));
             assert!(access.hits() == 1 && access.has(Flag::UsesFull) && !access.has(Flag::Seen));
         }
         packed += u32::from(is_packed(&packing));
     }
-    assert!(packed > 10_000 && sure > 1_000, "{packed} {sure}");
+    assert!(
+        packed > 10_000 && sure > 1_000 && sure_not_idle > 200,
+        "{packed} {sure} {sure_not_idle}"
+    );
 }
 
 #[test]
