@@ -1,5 +1,6 @@
 //! Exact counters, in stripes so that threads rarely write to the same cache line.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -36,7 +37,7 @@ pub struct Stats {
     pub expired: u64,
     /// Entries that left to meet the budget.
     pub evicted: u64,
-    /// The time that finished loads took, summed over their keys. Inits are timed to 0.1 ms.
+    /// The time that finished loads took, summed over their keys. Each is timed to 0.1 ms.
     pub load_time: Duration,
     /// Calls to the shared store that failed, and loaded values that it could not take.
     pub store_errors: u64,
@@ -131,17 +132,19 @@ type Stripe = CachePadded<[AtomicU64; STRIPED]>;
 /// They serve threads that are ending, or too many to have one each.
 const SHARED_STRIPES: usize = 4;
 
+/// A clone counts in the same place.
+#[derive(Clone)]
 pub(crate) struct Counters {
     /// By the number of the thread that owns each.
-    owned: Box<[Stripe]>,
-    shared: Box<[Stripe; SHARED_STRIPES]>,
-    unstriped: Box<CachePadded<[AtomicU64; UNSTRIPED]>>,
+    owned: Arc<[Stripe]>,
+    shared: Arc<[Stripe; SHARED_STRIPES]>,
+    unstriped: Arc<CachePadded<[AtomicU64; UNSTRIPED]>>,
 }
 
 impl Counters {
     pub(crate) fn new(cores: usize) -> Self {
         let owned = (0..cores * 2 + 12).map(|_| Stripe::default()).collect();
-        Self { owned, shared: Box::default(), unstriped: Box::default() }
+        Self { owned, shared: Arc::default(), unstriped: Arc::default() }
     }
 
     #[inline(always)]
@@ -229,7 +232,7 @@ pub struct TableInfo {
 #[cfg(test)]
 mod tests {
     use std::cell::RefCell;
-    use std::sync::{Arc, Barrier};
+    use std::sync::Barrier;
 
     use scopeguard::{ScopeGuard, guard};
 

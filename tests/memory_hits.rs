@@ -1,11 +1,12 @@
-//! What hits allocate, and how large their futures are. It is one test, since the heap is shared
-//! by the whole program.
+//! What reads allocate, and how large the futures of hits are. It is one test, since the heap is
+//! shared by the whole program.
 
 #[path = "support/heap.rs"]
 #[expect(dead_code, reason = "it counts allocations, not bytes")]
 mod heap;
 
 use ebbcache::{Equivalent, Table};
+use futures::FutureExt;
 
 #[derive(Hash)]
 struct Pair<'a>(&'a str, &'a str);
@@ -17,9 +18,10 @@ impl Equivalent<(String, String)> for Pair<'_> {
 }
 
 #[tokio::test]
-async fn hits_allocate_nothing() {
+async fn hits_allocate_nothing_and_misses_little() {
     a_borrowed_pair_finds_an_owned_one().await;
     a_hit_through_an_init_holds_little_more_than_the_init().await;
+    a_miss_through_a_loader_allocates_seven_times().await;
 }
 
 async fn a_borrowed_pair_finds_an_owned_one() {
@@ -46,4 +48,18 @@ async fn a_hit_through_an_init_holds_little_more_than_the_init() {
     assert_eq!((plain.await, fallible.await), ([1; 256], Ok([1; 256])));
     assert_eq!(table.sync().get_or_init("key", || [0; 256]), [1; 256]);
     assert_eq!(heap::HEAP.stats().allocations, allocations);
+}
+
+async fn a_miss_through_a_loader_allocates_seven_times() {
+    let load = |key| tokio::task::yield_now().map(move |()| Ok(Some(key)));
+    let table = Table::builder().max_entries(10).loader_fn(load).build();
+    let mut counts = Vec::with_capacity(2_000);
+    for key in 0..2_000_u64 {
+        let allocations = heap::HEAP.stats().allocations;
+        assert_eq!(table.get(&key).await.unwrap(), Some(key));
+        counts.push(heap::HEAP.stats().allocations - allocations);
+    }
+    // The median, since a shard allocates on its first use.
+    counts.sort_unstable();
+    assert!(counts[1_000] <= 7, "{}", counts[1_000]);
 }

@@ -47,7 +47,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             let (due, unfiled_from) = (shard.due.load(SeqCst), shard.unfiled_from.load(SeqCst));
             assert!(due == side.timers.next_due() || due < unfiled_from && unfiled_from != NEVER);
             assert!(due <= side.timers.next_due());
-            assert_eq!(shard.has_states.load(SeqCst), !side.states.is_empty());
+            assert!(shard.has_states.load(SeqCst) || side.states.is_empty());
             for state in &side.states {
                 let is_running = state.flight.is_some() || state.is_computing;
                 assert!(is_running || state.deadline() != NEVER, "an empty state");

@@ -38,7 +38,7 @@ pub(crate) use peers::LinkScope;
 pub(crate) use peers::{Link, Peers};
 pub(crate) use settings::Settings;
 pub(crate) use slot::Slot;
-pub(crate) use state::{Engine, Measured, invalidate_together};
+pub(crate) use state::{Engine, Measured, Tether, invalidate_together};
 #[cfg(feature = "shared")]
 pub(crate) use trust::{FeedNews, FollowUp, Trust, TrustState};
 pub(crate) use waiting_loads::WaitingLoads;

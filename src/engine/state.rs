@@ -25,7 +25,7 @@ use crate::hash::KeyHash;
 use crate::pace::{Steps, finishing};
 use crate::stalls::Stalls;
 use crate::stats::Counters;
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, LockGroup, Mutex};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, LockGroup, Mutex, PerThread};
 use crate::tags::{Invalidating, Tagging};
 use crate::tasks::Tasks;
 use crate::{Entry, Expiry, Key, TableInfo, Value};
@@ -33,7 +33,8 @@ use crate::{Entry, Expiry, Key, TableInfo, Value};
 static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
-/// A table that is built to hold no more than this has a quarter of the usual shards.
+/// A table that is built to hold no more than this has a quarter of the usual shards. That saves
+/// 18 KB, and slows the hits of two busy threads by a tenth.
 const SMALL_TABLE: u64 = 1_024;
 
 /// Enough that threads rarely meet, and that growing one shard is a short pause. Each costs about
@@ -84,6 +85,17 @@ pub(crate) struct Engine<K, V> {
     attached: Mutex<Vec<Arc<dyn Send + Sync>>>,
     pub(crate) tasks: Tasks,
     pub(crate) weak: Weak<Self>,
+    tethers: PerThread<Arc<Tether<K, V>>>,
+}
+
+/// What a load keeps of its table, without keeping it alive. Each thread has its own, since they
+/// would all contend for the engine's reference counts.
+#[repr(align(128))]
+pub(crate) struct Tether<K, V> {
+    pub(crate) engine: Weak<Engine<K, V>>,
+    pub(crate) name: Arc<str>,
+    pub(crate) clock: Clock,
+    pub(crate) counters: Counters,
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
@@ -135,6 +147,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             attached: Mutex::default(),
             tasks: Tasks::new(settings.runtime),
             weak: weak.clone(),
+            tethers: PerThread::default(),
             name,
         })
     }
@@ -157,6 +170,17 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// Its address, which a load's `Weak` keeps from being reused.
     pub(crate) fn id(&self) -> usize {
         self.weak.as_ptr().addr()
+    }
+
+    pub(crate) fn tether(&self) -> Arc<Tether<K, V>> {
+        let Self { weak, name, clock, counters, .. } = self;
+        let make = || Tether {
+            engine: weak.clone(),
+            name: name.clone(),
+            clock: *clock,
+            counters: counters.clone(),
+        };
+        self.tethers.get_or_init(|| Arc::new(make())).clone()
     }
 
     pub(crate) fn key_lock(&self, key: &K) -> impl Deref<Target = Arc<KeyLock>> + Send + Sync {

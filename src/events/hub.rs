@@ -73,7 +73,7 @@ impl<K: Key, V: Value> Hub<K, V> {
     }
 
     /// Whether an event for this key is worth building.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wants(&self, outbox: &OnceLock<Box<Outbox<K, V>>>, hash: KeyHash) -> bool {
         self.subscribers.load(SeqCst) != 0 || self.listeners.want(outbox, hash)
     }

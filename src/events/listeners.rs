@@ -65,12 +65,15 @@ impl<K: Key, V: Value> Listeners<K, V> {
     }
 
     /// Whether any may want an event of this key. A watched key's shard has an outbox.
-    #[inline]
+    #[inline(always)]
     pub(super) fn want(&self, outbox: &OnceLock<Box<Outbox<K, V>>>, hash: KeyHash) -> bool {
         self.filtered.load(SeqCst) != 0
-            || self.watches.load(SeqCst) != 0
-                && outbox.get().is_some()
-                && self.groups.contains_key(&Some(hash))
+            || self.watches.load(SeqCst) != 0 && outbox.get().is_some() && self.is_watched(hash)
+    }
+
+    #[inline(never)]
+    fn is_watched(&self, hash: KeyHash) -> bool {
+        self.groups.contains_key(&Some(hash))
     }
 
     fn count_of(&self, watched: Option<KeyHash>) -> &AtomicUsize {

@@ -25,7 +25,7 @@ const SLICE: usize = 1_024;
 /// The table, as its expirer sees it.
 pub(crate) trait Reap: Send + Sync + 'static {
     /// When each shard must next be looked at. Other timed work takes a number as a shard does.
-    fn due_times(&self) -> impl ExactSizeIterator<Item = Tick>;
+    fn due_times(&self) -> impl ExactSizeIterator<Item = Tick> + Clone;
     /// Handles up to `limit` of a shard's due timers. It gives `limit` if there may be more.
     fn reap(&self, shard: usize, limit: usize) -> usize;
 }
@@ -104,16 +104,19 @@ impl Run {
         }
         let most_helpers = self.expirer.workers.min(runtime.metrics().num_workers()) - 1;
         let (backlog, mut helpers) = (Backlog::default(), JoinSet::new());
-        let mut alarms = Alarms::new();
+        let mut alarms = Alarms::Dormant(None);
         while let Some(held) = table.upgrade() {
             alarms.follow(held.due_times(), &self.expirer.clock);
             drop(held);
             let first = tokio::select! {
                 biased;
                 shard = alarms.next() => shard,
-                () = self.expirer.bell.notified() => continue,
+                () = self.expirer.bell.notified() => None,
             };
-            backlog.lock().extend(std::iter::successors(Some(first), |_| alarms.try_next()));
+            if first.is_none() {
+                continue;
+            }
+            backlog.lock().extend(std::iter::successors(first, |_| alarms.try_next()));
             while reap_slice(&table, &backlog) {
                 while helpers.try_join_next().is_some() {}
                 if helpers.len() < most_helpers && backlog.lock().len() > 1 {

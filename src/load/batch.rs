@@ -1,14 +1,17 @@
 //! How calls wait in the queue, and the task that runs those that start together.
 
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use smallvec::SmallVec;
+use futures::FutureExt;
+use futures::future::{Either, select};
 use tokio::runtime::Handle;
+use tracing::Instrument;
 
 use super::call::{Call, CallTurn};
-use super::query::{Loaded, Part, ask, deliver, first_step, query_alone};
+use super::query::{Loaded, Part, ask, deliver, first_step};
 use super::queue::Queued;
 use super::{Job, Purpose, rescue, retry};
 use crate::sync::AtomicU64;
@@ -24,37 +27,97 @@ impl<K: Key, V: Value> Call<K, V> {
         job.purpose == Purpose::Miss && job.claims[position].withdraw()
     }
 
-    async fn run(mut calls: Vec<Self>, turn: Option<CallTurn<K, V>>) {
-        for Self { job, positions, .. } in calls.iter_mut().filter(|call| call.is_held_back) {
-            positions.retain(|position| !Self::gives_up(job, *position));
+    /// Loads that time out together pass their turns down the queue. Each must then time out too,
+    /// and not send one more query to a source that has stalled.
+    fn is_late(&self) -> bool {
+        self.job.is_queued && self.job.time_left().is_zero()
+    }
+
+    fn drop_deserted_keys(&mut self) {
+        if self.is_held_back {
+            self.positions.retain(|position| !Self::gives_up(&self.job, *position));
         }
+    }
+
+    /// Runs it in one batch with `others`, in its own caller's span and on its runtime.
+    pub(super) fn spawn(self, others: Vec<Box<Self>>, turn: Option<CallTurn<K, V>>) {
+        let (job, span) = (self.job.clone(), self.job.span.clone());
+        // Tokio copies a task several times, and aligns it, which glibc's allocator is slow to do
+        // for a large one. So the future is boxed, and that of one key is kept small.
+        if others.is_empty() && self.positions.len() == 1 {
+            job.runtime.spawn(Box::pin(self.run_alone(turn).instrument(span)));
+        } else {
+            let calls = [self].into_iter().chain(others.into_iter().map(|call| *call)).collect();
+            job.runtime.spawn(Box::pin(Self::run_together(calls, turn).instrument(span)));
+        }
+    }
+
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+    fn run_alone(mut self, mut turn: Option<CallTurn<K, V>>) -> impl Future<Output = ()> {
+        async move {
+            self.drop_deserted_keys();
+            let loaded = match self.positions[..] {
+                [] => return,
+                _ if self.is_late() => Err(Error::timed_out(self.job.timeout())),
+                _ => {
+                    let step = first_step(&[self.whole()]);
+                    let load = pin!(ask(&self, step.keys()));
+                    match self.supervise(step.run(load)).await {
+                        Some(ended) => ended.and_then(|loaded| loaded),
+                        None => return,
+                    }
+                }
+            };
+            drop(turn.take());
+            deliver(&[self.whole()], loaded).await;
+        }
+    }
+
+    async fn run_together(mut calls: Vec<Self>, turn: Option<CallTurn<K, V>>) {
+        calls.iter_mut().for_each(Self::drop_deserted_keys);
         calls.retain(|call| !call.positions.is_empty());
         calls.sort_by_key(|call| call.job.started);
-        let parts = SmallVec::<[_; 1]>::from_iter(calls.iter().map(Self::whole));
-        // Loads that time out together pass their turns down the queue. Each must then time out
-        // too, and not send one more query to a source that has stalled.
-        let is_late = |call: &Self| call.job.is_queued && call.job.time_left().is_zero();
-        let (late, batch) = parts.split_at(calls.partition_point(is_late));
+        let late = Vec::from_iter(calls.drain(..calls.partition_point(Self::is_late)));
         if let Some(first) = late.first() {
-            deliver(late, Err(Error::timed_out(first.call.job.timeout()))).await;
+            let parts = Vec::from_iter(late.iter().map(Self::whole));
+            deliver(&parts, Err(Error::timed_out(first.job.timeout()))).await;
         }
-        let loaded = match batch {
-            [] => return,
-            [only] if only.positions.len() == 1 => {
-                within_timeouts(batch, query_alone(batch)).await.and_then(|loaded| loaded)
+        if calls.iter().map(|call| call.positions.len()).sum::<usize>() <= 1 {
+            if let Some(only) = calls.pop() {
+                only.run_alone(turn).await;
             }
-            // Boxed, so that the task of a single key stays small.
-            _ => match Box::pin(load_many(batch, turn.as_ref())).await {
-                Some(loaded) => loaded,
-                None => return,
-            },
-        };
-        drop(turn);
-        deliver(batch, loaded).await;
+            return;
+        }
+        let batch = Vec::from_iter(calls.iter().map(Self::whole));
+        if let Some(loaded) = load_many(&batch, turn.as_ref()).await {
+            drop(turn);
+            deliver(&batch, loaded).await;
+        }
+    }
+
+    /// Turns a panic in `work`, or the end of the call's time, into an error. It gives `None` if the
+    /// table is dropped first.
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+    fn supervise<F: Future + Unpin>(
+        &self,
+        mut work: F,
+    ) -> impl Future<Output = Option<Result<F::Output, Error>>> {
+        async move {
+            if !self.watchdog.has_barked() && self.job.lasts_until(self.watchdog.due) {
+                let work = AssertUnwindSafe(&mut work).catch_unwind();
+                if let Either::Left((ended, _)) = select(work, pin!(self.watchdog.barked())).await {
+                    return Some(ended.map_err(Error::from_panic));
+                }
+            }
+            let limited =
+                Box::pin(self.job.engine().upgrade()?.tasks.while_alive(self.job.limit(&mut work)));
+            limited.await
+        }
     }
 }
 
-/// `None` if the batch failed, and its callers have been answered one way or another.
+/// `None` if the batch failed, and its callers have been answered one way or another, or if the
+/// table is gone.
 async fn load_many<K: Key, V: Value>(
     batch: &[Part<'_, K, V>],
     turn: Option<&CallTurn<K, V>>,
@@ -70,31 +133,31 @@ async fn load_many<K: Key, V: Value>(
         }
     };
     let load = pin!(rescue::with_rescue(batch, turn, load));
-    let ended = within_timeouts(batch, step.clone().run(load)).await;
+    let ended = within_timeouts(batch, step.run(load)).await?;
     ended.unwrap_or_else(|error| Some(Err(error)))
 }
 
 /// Each call keeps its own timeout, and `work` runs for as long as any has time left. The parts
-/// come in the order of their timeouts. The error is for the last of them.
+/// come in the order of their timeouts. The error is for the last of them. It gives `None` if the
+/// table is dropped first.
 async fn within_timeouts<K: Key, V: Value, T>(
     mut parts: &[Part<'_, K, V>],
-    work: impl Future<Output = T>,
-) -> Result<T, Error> {
-    let mut work = pin!(work);
+    mut work: impl Future<Output = T> + Unpin,
+) -> Option<Result<T, Error>> {
     loop {
-        match parts[0].call.job.limit(work.as_mut()).await {
+        match parts[0].call.supervise(&mut work).await? {
             Err(error) if error.kind() == ErrorKind::TimedOut && parts.len() > 1 => {
                 deliver(&parts[..1], Err(error)).await;
                 parts = &parts[1..];
             }
-            ended => return ended,
+            ended => return Some(ended),
         }
     }
 }
 
 impl<K: Key, V: Value> Queued for Box<Call<K, V>> {
-    fn places(&self) -> Vec<&AtomicU64> {
-        self.whole().claims().map(|claim| &claim.flight.queued_at).collect()
+    fn places(&self) -> impl Iterator<Item = &AtomicU64> {
+        self.whole().claims().map(|claim| &claim.flight.queued_at)
     }
 
     fn hold_back(&mut self) {
@@ -103,7 +166,9 @@ impl<K: Key, V: Value> Queued for Box<Call<K, V>> {
 
     fn is_deserted(&mut self) -> bool {
         let Call { job, positions, is_held_back, .. } = &mut **self;
-        while *is_held_back && positions.pop_if(|at| Call::gives_up(job, *at)).is_some() {}
+        while *is_held_back && positions.last().is_some_and(|at| Call::gives_up(job, *at)) {
+            positions.pop();
+        }
         positions.is_empty()
     }
 
@@ -121,8 +186,6 @@ impl<K: Key, V: Value> Queued for Box<Call<K, V>> {
     }
 
     fn start(self, others: Vec<Self>, turn: Option<CallTurn<K, V>>) {
-        let job = self.job.clone();
-        let calls = [self].into_iter().chain(others).map(|call| *call).collect();
-        job.spawn(Call::run(calls, turn));
+        Call::spawn(*self, others, turn);
     }
 }

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use futures::channel::mpsc::UnboundedSender;
+use smallvec::SmallVec;
 
 use super::queue::Turn;
 use super::{Answer, Job, UserLoader};
+use crate::tasks::Watchdog;
 use crate::{Key, Value};
 
 /// Takes the answer for the claim at each position.
@@ -17,9 +19,10 @@ pub(super) type CallTurn<K, V> = Turn<Box<Call<K, V>>>;
 /// What one job asks of a loader at once.
 pub(crate) struct Call<K: Key, V: Value> {
     pub(super) job: Arc<Job<K, V>>,
-    pub(super) positions: Vec<usize>,
+    pub(super) positions: SmallVec<[usize; 1]>,
     pub(super) loader: UserLoader<K, V>,
     pub(super) relay: Option<Relay<V>>,
+    pub(super) watchdog: Arc<Watchdog>,
     /// `max_concurrent_loads` made it wait.
     pub(super) is_held_back: bool,
 }

@@ -144,12 +144,12 @@ impl<Of: Any + Send + Sync> Step<Of> {
     }
 
     /// Makes this the end of the current chain whenever `load` is polled.
-    pub(super) fn run<F: Future>(
-        self: Arc<Self>,
-        mut load: Pin<&mut F>,
-    ) -> impl Future<Output = F::Output> {
+    pub(super) fn run<'a, F: Future>(
+        self: &Arc<Self>,
+        mut load: Pin<&'a mut F>,
+    ) -> impl Future<Output = F::Output> + Unpin + use<'a, F, Of> {
         let exchange = |own: &mut Current| with_current(|current| swap(current, own));
-        let mut own = guard((Chain(Some(self)), None), |(chain, _)| {
+        let mut own = guard((Chain(Some(self.clone())), None), |(chain, _)| {
             chain.0.as_ref().inspect(|step| step.has_ended.store(true, Release));
         });
         std::future::poll_fn(move |cx| {

@@ -1,12 +1,14 @@
 //! A claim on a key, and how its answer reaches the table and the waiting callers.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Weak};
 
 use crate::clock::{self, NEVER, SECOND, Tick};
-use crate::engine::{Engine, Failure, Flight, KeyState, Outcome, Runner, Slot, Terms, Writer};
+use crate::engine::{
+    Engine, Failure, Flight, KeyState, Outcome, Runner, Slot, Terms, Tether, Writer,
+};
 use crate::expiry::{Limits, Metadata};
 use crate::hash::KeyHash;
 use crate::stats::Counter;
@@ -36,7 +38,7 @@ enum Pause {
 ///
 /// However it is dropped, its callers get an outcome and its key is loadable again.
 pub(crate) struct Claim<K: Key, V: Value> {
-    engine: Weak<Engine<K, V>>,
+    pub(super) tether: Arc<Tether<K, V>>,
     pub(crate) key: K,
     pub(super) hash: KeyHash,
     pub(crate) flight: Arc<Flight<V>>,
@@ -93,7 +95,7 @@ impl<K: Key, V: Value> Claim<K, V> {
 
     fn new(engine: &Engine<K, V>, hash: KeyHash, key: K, flight: Arc<Flight<V>>) -> Self {
         Self {
-            engine: engine.weak.clone(),
+            tether: engine.tether(),
             key,
             hash,
             flight,
@@ -197,7 +199,7 @@ impl<K: Key, V: Value> Claim<K, V> {
     }
 
     fn unanswered(&self) -> Option<Arc<Engine<K, V>>> {
-        self.engine.upgrade().filter(|_| !self.flight.outcome.initialized())
+        self.tether.engine.upgrade().filter(|_| !self.flight.outcome.initialized())
     }
 
     /// Takes the claim out of its key's state, and says whether it still stood.
@@ -315,7 +317,7 @@ impl<K: Key, V: Value> Claim<K, V> {
 
     /// Leaves an init's flight to its other leaders and successors, and says whether there are any.
     fn hand_on(&self) -> bool {
-        let Some(engine) = self.engine.upgrade() else { return false };
+        let Some(engine) = self.tether.engine.upgrade() else { return false };
         let mut writer = engine.write(self.hash);
         match self.flight.succession.get().filter(|rest| rest.resign(self.is_successor)) {
             Some(rest) if !rest.is_vacant() => true,
@@ -345,7 +347,7 @@ impl<K: Key, V: Value> Claim<K, V> {
 
     /// Runs no user code that could keep the callers from an outcome.
     fn end_in(&self, failure: Failure<V>) {
-        if let Some(engine) = self.engine.upgrade() {
+        if let Some(engine) = self.tether.engine.upgrade() {
             self.end(&mut engine.write(self.hash));
         }
         _ = self.flight.outcome.set(Err(failure));

@@ -3,8 +3,10 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::call::{Call, Relay};
-use super::queue::{LoadQueue, Merging, Queued};
+use super::queue::{LoadQueue, Merging};
 use super::{Job, UserLoader};
 use crate::engine::{Engine, Settings, WaitingLoads};
 use crate::stalls::Stalls;
@@ -70,6 +72,7 @@ fn queue_for<K: Key, V: Value>(
 impl<K: Key, V: Value> Dispatcher<K, V> {
     /// Has `loader` answer the claims at `positions`, in as many calls as it needs. The answers
     /// land, unless there is a `relay` to take them.
+    #[cfg(feature = "shared")]
     pub(crate) fn dispatch(
         &self,
         job: &Arc<Job<K, V>>,
@@ -77,31 +80,57 @@ impl<K: Key, V: Value> Dispatcher<K, V> {
         loader: &UserLoader<K, V>,
         relay: Option<&Relay<V>>,
     ) {
-        let Some(engine) = job.engine.upgrade() else { return };
-        let queue = self.queue.as_ref().filter(|_| job.is_queued);
-        let max_batch = engine.loading.max_batch.unwrap_or(usize::MAX);
-        let each = if loader.takes_batches() { max_batch } else { 1 };
-        let (alone, rest): (Vec<usize>, Vec<_>) =
-            positions.iter().partition(|at| job.claims[**at].goes_alone);
-        for positions in alone.chunks(1).chain(rest.chunks(each)) {
-            let may_merge = loader.takes_batches() && !job.claims[positions[0]].goes_alone;
-            let call = Box::new(Call {
-                job: job.clone(),
-                positions: positions.to_vec(),
-                loader: loader.clone(),
-                relay: relay.cloned(),
-                is_held_back: false,
-            });
-            match queue.and_then(Weak::upgrade) {
-                Some(queue) => queue.enter_call(&engine, call, may_merge),
-                None => call.start(Vec::new(), None),
-            }
+        if let Some(engine) = job.engine().upgrade() {
+            self.make_calls(&engine, job, positions.iter().copied(), loader, relay);
         }
     }
 
     /// Has `loader` answer all the job's claims.
-    pub(super) fn dispatch_all(&self, job: &Arc<Job<K, V>>, loader: &UserLoader<K, V>) {
-        self.dispatch(job, &Vec::from_iter(0..job.claims.len()), loader, None);
+    pub(super) fn dispatch_all(
+        &self,
+        engine: &Engine<K, V>,
+        job: &Arc<Job<K, V>>,
+        loader: &UserLoader<K, V>,
+    ) {
+        self.make_calls(engine, job, 0..job.claims.len(), loader, None);
+    }
+
+    fn make_calls(
+        &self,
+        engine: &Engine<K, V>,
+        job: &Arc<Job<K, V>>,
+        positions: impl Iterator<Item = usize> + Clone,
+        loader: &UserLoader<K, V>,
+        relay: Option<&Relay<V>>,
+    ) {
+        let queue = self.queue.as_ref().filter(|_| job.is_queued).and_then(Weak::upgrade);
+        let send = |positions, may_merge| {
+            let call = Call {
+                job: job.clone(),
+                positions,
+                loader: loader.clone(),
+                relay: relay.cloned(),
+                watchdog: engine.tasks.watchdog(
+                    &job.runtime,
+                    &engine.clock,
+                    engine.stalls.patience,
+                ),
+                is_held_back: false,
+            };
+            match &queue {
+                Some(queue) => queue.clone().enter_call(engine, Box::new(call), may_merge),
+                None => call.spawn(Vec::new(), None),
+            }
+        };
+        let may_merge = |at: &usize| loader.takes_batches() && !job.claims[*at].goes_alone;
+        for position in positions.clone().filter(|at| !may_merge(at)) {
+            send([position].into(), false);
+        }
+        let max_batch = engine.loading.max_batch.unwrap_or(usize::MAX);
+        let mut rest = positions.filter(may_merge).peekable();
+        while rest.peek().is_some() {
+            send(SmallVec::from_iter(rest.by_ref().take(max_batch)), true);
+        }
     }
 }
 

@@ -5,16 +5,15 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::FutureExt;
+use smallvec::SmallVec;
 use tokio::runtime::Handle;
-use tokio::time::Instant;
-use tracing::{Instrument, Span};
+use tracing::Span;
 
 use super::Claim;
 use super::chain::Chain;
 use super::queue::Nesting;
-use crate::clock::{self, Tick, instant_now};
-use crate::engine::Engine;
-use crate::stats::Counter;
+use crate::clock::{self, Tick};
+use crate::engine::{Engine, Tether};
 use crate::{Error, Key, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,16 +27,15 @@ pub(crate) enum Purpose {
 /// Claims that were staked together, and what their loads inherit from the caller. Its keys go by
 /// their position in `claims`.
 pub(crate) struct Job<K: Key, V: Value> {
-    pub(crate) claims: Box<[Claim<K, V>]>,
+    pub(crate) claims: SmallVec<[Claim<K, V>; 1]>,
     pub(crate) purpose: Purpose,
-    pub(super) engine: Weak<Engine<K, V>>,
     pub(super) runtime: Handle,
     /// Its loads go through the table's queue. Otherwise they start at once.
     pub(super) is_queued: bool,
     pub(super) nesting: Nesting,
     pub(crate) chain: Chain,
-    span: Span,
-    pub(super) started: Instant,
+    pub(super) span: Span,
+    pub(super) started: Tick,
     timeout: Tick,
 }
 
@@ -45,10 +43,12 @@ impl<K: Key, V: Value> Job<K, V> {
     /// `None` with no claims, or with no runtime. Dropping the claims then tells their callers so.
     pub(crate) fn new(
         engine: &Engine<K, V>,
-        claims: Vec<Claim<K, V>>,
+        claims: impl IntoIterator<Item = Claim<K, V>>,
         purpose: Purpose,
     ) -> Option<Arc<Self>> {
-        claims.first()?;
+        let mut rest = claims.into_iter();
+        let mut claims = SmallVec::from_buf([rest.next()?]);
+        rest.for_each(|claim| claims.push(claim));
         let chain = if purpose == Purpose::Miss { Chain::current() } else { Chain::default() };
         let nesting = match chain.is_in_a_load() {
             false => Nesting::Outermost,
@@ -60,32 +60,31 @@ impl<K: Key, V: Value> Job<K, V> {
         Some(Arc::new(Self {
             runtime: engine.tasks.runtime()?,
             nesting,
-            claims: claims.into(),
+            claims,
             purpose,
-            engine: engine.weak.clone(),
             is_queued: may_wait && engine.load_queue.is_some(),
             chain,
             span: Span::current(),
-            started: instant_now(),
+            started: engine.clock.recent(),
             timeout: clock::span(engine.loading.timeout),
         }))
     }
 
-    /// For logs.
-    pub(super) fn table(&self) -> Arc<str> {
-        self.engine.upgrade().map(|engine| engine.name.clone()).unwrap_or_default()
+    pub(super) fn engine(&self) -> &Weak<Engine<K, V>> {
+        &self.tether().engine
     }
 
-    pub(super) fn count(&self, counter: Counter, amount: u64) {
-        if let Some(engine) = self.engine.upgrade() {
-            engine.counters.add(counter, amount);
-        }
+    pub(super) fn tether(&self) -> &Tether<K, V> {
+        &self.claims[0].tether
     }
 
     /// Runs `task` in the caller's span, for as long as the table lives.
+    #[cfg(feature = "shared")]
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        if let Some(engine) = self.engine.upgrade() {
-            engine.tasks.spawn(&self.runtime, task.instrument(self.span.clone()));
+        if let Some(engine) = self.engine().upgrade() {
+            engine
+                .tasks
+                .spawn(&self.runtime, tracing::Instrument::instrument(task, self.span.clone()));
         }
     }
 
@@ -105,7 +104,13 @@ impl<K: Key, V: Value> Job<K, V> {
         Duration::from_micros(self.timeout)
     }
 
+    /// Whether its time lasts until `moment`.
+    pub(super) fn lasts_until(&self, moment: Tick) -> bool {
+        moment <= clock::after(self.started, self.timeout)
+    }
+
     pub(crate) fn time_left(&self) -> Duration {
-        self.timeout().saturating_sub(instant_now() - self.started)
+        let taken = self.tether().clock.now().saturating_sub(self.started);
+        Duration::from_micros(self.timeout.saturating_sub(taken))
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use foldhash::fast::RandomState;
 use futures::future::BoxFuture;
+use smallvec::SmallVec;
 
 use super::outage::Outage;
 use crate::sync::Mutex;
@@ -74,16 +75,14 @@ pub trait BatchLoader<K, V>: Send + Sync + 'static {
 pub(crate) enum UserLoader<K, V> {
     Single(Arc<dyn Loader<K, V>>),
     Batch(Arc<dyn BatchLoader<K, V>>, Arc<Outage>),
+    /// A caller's own load, until it begins.
+    Once(Arc<Mutex<Option<Load<V>>>>),
 }
 
 impl<K: Key, V: Value> UserLoader<K, V> {
     /// A loader for one call: it runs `load`.
     pub(crate) fn once(load: Option<Load<V>>) -> Self {
-        let load = Mutex::new(load);
-        Self::Single(Arc::new(FnLoader(move |_| {
-            let load = load.lock().take();
-            async { load.ok_or("a per-call load cannot run twice")?.await }
-        })))
+        Self::Once(Arc::new(Mutex::new(load)))
     }
 
     pub(crate) fn takes_batches(&self) -> bool {
@@ -92,30 +91,42 @@ impl<K: Key, V: Value> UserLoader<K, V> {
 
     pub(super) fn outage(&self) -> Option<&Outage> {
         match self {
-            Self::Single(_) => None,
+            Self::Single(_) | Self::Once(_) => None,
             Self::Batch(_, outage) => Some(outage),
         }
     }
 
     /// A value or `None` for each key, in order.
-    pub(super) async fn call(&self, keys: &[K]) -> Result<Vec<Option<V>>, BoxError> {
-        match self {
-            Self::Single(loader) => Ok(vec![loader.load(&keys[0]).await?]),
+    pub(super) async fn call(&self, keys: &[K]) -> Result<Values<V>, BoxError> {
+        let load = match self {
+            Self::Single(loader) => loader.load(&keys[0]),
+            Self::Once(load) => load.lock().take().ok_or("a per-call load cannot run twice")?,
+            // Boxed, so that the task of a single key stays small.
             Self::Batch(loader, outage) => {
-                // A key that is written and then missed again while it waits has two claims.
-                let mut seen =
-                    HashSet::with_capacity_and_hasher(keys.len(), RandomState::default());
-                let distinct = Vec::from_iter(keys.iter().filter(|key| seen.insert(*key)).cloned());
-                let mut found = loader.load_many(&distinct).await?;
-                outage.note_success();
-                let has_repeats = distinct.len() < keys.len();
-                let value =
-                    |key| if has_repeats { found.get(key).cloned() } else { found.remove(key) };
-                Ok(keys.iter().map(value).collect())
+                return Box::pin(call_batch(&**loader, outage, keys)).await;
             }
-        }
+        };
+        Ok([load.await?].into())
     }
 }
+
+async fn call_batch<K: Key, V: Value>(
+    loader: &dyn BatchLoader<K, V>,
+    outage: &Outage,
+    keys: &[K],
+) -> Result<Values<V>, BoxError> {
+    // A key that is written and then missed again while it waits has two claims.
+    let mut seen = HashSet::with_capacity_and_hasher(keys.len(), RandomState::default());
+    let distinct = Vec::from_iter(keys.iter().filter(|key| seen.insert(*key)).cloned());
+    let mut found = loader.load_many(&distinct).await?;
+    outage.note_success();
+    let has_repeats = distinct.len() < keys.len();
+    let value = |key| if has_repeats { found.get(key).cloned() } else { found.remove(key) };
+    Ok(keys.iter().map(value).collect())
+}
+
+/// A value or `None` for each key of a query, in order.
+pub(super) type Values<V> = SmallVec<[Option<V>; 1]>;
 
 pub(crate) type Load<V> = BoxFuture<'static, Result<Option<V>, BoxError>>;
 

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use futures::FutureExt;
-use tokio::time::Instant;
+use smallvec::SmallVec;
 use tracing::Instrument;
 
 use super::chain::{Callers, Chain, Keys, Step};
+use super::loader::Values;
 use super::{Call, Claim};
 use crate::pace::cooperate;
 use crate::stats::Counter;
-use crate::{Error, Key, Value, clock};
+use crate::{Error, Key, Value};
 
-/// A value or `None` for each key of a query, in order.
-pub(super) type Loaded<V> = Result<Vec<Option<V>>, Error>;
+pub(super) type Loaded<V> = Result<Values<V>, Error>;
 
 /// Tells apart the callers of one batch.
 pub(super) type CallerId = usize;
@@ -53,30 +53,31 @@ impl<'a, K: Key, V: Value> Part<'a, K, V> {
     }
 }
 
-/// Asks the loader for a key that has no batch.
-pub(super) async fn query_alone<K: Key, V: Value>(key: &[Part<'_, K, V>]) -> Loaded<V> {
-    let step = first_step(key);
-    let load = pin!(ask(key[0].call, step.keys()));
-    step.clone().run(load).await
-}
-
 /// Asks again for some keys of the batch whose step is running. Their flights go on pointing at
 /// that step, since a key that this query fails to load is still the batch's to answer.
 pub(super) async fn query_again<K: Key, V: Value>(parts: &[Part<'_, K, V>]) -> Loaded<V> {
     let (call, callers) = (parts[0].call, Callers::one(Chain::current()));
     let keys = parts.iter().flat_map(|part| part.claims()).map(|claim| claim.key.clone());
-    let step = Step::new::<V>(callers, call.job.engine.as_ptr().addr(), keys.collect(), []);
+    let step = Step::new::<V>(callers, call.job.engine().as_ptr().addr(), keys.collect(), []);
     let load = pin!(ask(call, step.keys()));
-    step.clone().run(load).await
+    step.run(load).await
 }
 
-pub(super) async fn ask<K: Key, V: Value>(call: &Call<K, V>, keys: &[K]) -> Loaded<V> {
-    let (Call { job, loader, .. }, started, size) = (call, Instant::now(), keys.len() as u64);
-    job.count(Counter::Loads, size);
-    let span = tracing::info_span!("load", table = &*job.table(), keys = size);
-    let result = AssertUnwindSafe(loader.call(keys).instrument(span)).catch_unwind().await;
-    job.count(Counter::LoadMicros, clock::span(started.elapsed()).saturating_mul(size));
-    result.map_err(Error::from_panic)?.map_err(Error::from_loader)
+#[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+pub(super) fn ask<K: Key, V: Value>(
+    call: &Call<K, V>,
+    keys: &[K],
+) -> impl Future<Output = Loaded<V>> {
+    async move {
+        let (table, size) = (call.job.tether(), keys.len() as u64);
+        table.counters.add(Counter::Loads, size);
+        let (span, started) =
+            (tracing::info_span!("load", table = &*table.name, keys = size), table.clock.recent());
+        let result = AssertUnwindSafe(call.loader.call(keys).instrument(span)).catch_unwind().await;
+        let micros = table.clock.recent().saturating_sub(started);
+        table.counters.add(Counter::LoadMicros, micros.saturating_mul(size));
+        result.map_err(Error::from_panic)?.map_err(Error::from_loader)
+    }
 }
 
 /// The step that the flights of `parts` wait for. There is at least one part.
@@ -87,8 +88,9 @@ pub(super) fn first_step<K: Key, V: Value>(parts: &[Part<'_, K, V>]) -> Arc<Step
         others => Callers::merged(&job.chain, others.iter().map(|part| &part.call.job.chain)),
     };
     let claims = || parts.iter().flat_map(|part| part.claims());
-    let keys = claims().map(|claim| claim.key.clone()).collect();
-    Step::new(callers, job.engine.as_ptr().addr(), keys, claims().map(|claim| &*claim.flight))
+    let mut keys = SmallVec::with_capacity(parts.iter().map(|part| part.positions.len()).sum());
+    claims().for_each(|claim| keys.push(claim.key.clone()));
+    Step::new(callers, job.engine().as_ptr().addr(), keys, claims().map(|claim| &*claim.flight))
 }
 
 /// Passes on what a query of `parts` gave, to each key that has no answer yet.
@@ -97,7 +99,7 @@ pub(super) async fn deliver<K: Key, V: Value>(parts: &[Part<'_, K, V>], mut load
         && let Some(part) = parts.iter().find(|part| !part.is_delivered())
     {
         // The error's text stays out, since it may quote a key.
-        tracing::warn!(table = &*part.call.job.table(), kind = ?error.kind(), "a load failed");
+        tracing::warn!(table = &*part.call.job.tether().name, kind = ?error.kind(), "a load failed");
     }
     let mut index = 0;
     for Part { call, positions } in parts {

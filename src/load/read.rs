@@ -215,8 +215,8 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
     }
 
     fn start(&mut self, claims: impl IntoIterator<Item = Claim<K, V>>, purpose: Purpose) {
-        if let Some(job) = Job::new(self.engine, claims.into_iter().collect(), purpose) {
-            self.source.start(job);
+        if let Some(job) = Job::new(self.engine, claims, purpose) {
+            self.source.start(self.engine, job);
         }
     }
 }

@@ -30,7 +30,7 @@ pub(super) async fn with_rescue<K: Key, V: Value, T>(
     for part in batch {
         part.claims().for_each(|claim| claim.flight.is_joined.store(false, SeqCst));
     }
-    let engine = batch[0].call.job.engine.upgrade();
+    let engine = batch[0].call.job.engine().upgrade();
     let patience = engine.map_or(Duration::MAX, |engine| engine.stalls.patience);
     tokio::select! {
         biased;

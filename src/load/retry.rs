@@ -56,7 +56,7 @@ pub(super) async fn isolate<K: Key, V: Value>(
 /// One part for each set of keys that may share an error. A caller's own keys may, unless another
 /// waits for one of them, or `error_backoff` would give the error to later callers.
 fn split_by_caller<'a, K: Key, V: Value>(batch: &[Part<'a, K, V>]) -> Group<'a, K, V> {
-    let engine = batch[0].call.job.engine.upgrade();
+    let engine = batch[0].call.job.engine().upgrade();
     let remembers = engine.is_some_and(|engine| engine.loading.error_backoff != 0);
     let mut parts = Vec::new();
     for &part in batch {

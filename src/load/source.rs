@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Context;
 
 use super::{Dispatcher, Job, UserLoader, make_load};
-use crate::engine::{Guarantee, Terms};
+use crate::engine::{Engine, Guarantee, Terms};
 use crate::{BoxError, Key, Value};
 
 /// One is made for each read, so it costs nothing until it has a claim to answer.
@@ -15,7 +15,7 @@ pub(crate) trait Source {
 /// A source whose loads run in the table's tasks.
 pub(crate) trait TaskSource<K: Key, V: Value>: Source {
     /// Sees to it that every claim of the job lands.
-    fn start(&mut self, job: Arc<Job<K, V>>);
+    fn start(&mut self, engine: &Engine<K, V>, job: Arc<Job<K, V>>);
 
     /// Whether its loader takes many keys in one call, so that they must start together.
     fn is_batched(&self) -> bool {
@@ -44,8 +44,8 @@ impl<K, V> Source for &TableLoader<K, V> {
 }
 
 impl<K: Key, V: Value> TaskSource<K, V> for &TableLoader<K, V> {
-    fn start(&mut self, job: Arc<Job<K, V>>) {
-        self.dispatcher.dispatch_all(&job, &self.loader);
+    fn start(&mut self, engine: &Engine<K, V>, job: Arc<Job<K, V>>) {
+        self.dispatcher.dispatch_all(engine, &job, &self.loader);
     }
 
     fn is_batched(&self) -> bool {
@@ -71,9 +71,9 @@ where
     M: FnOnce() -> F,
     F: Future<Output = Result<Option<V>, BoxError>> + Send + 'static,
 {
-    fn start(&mut self, job: Arc<Job<K, V>>) {
+    fn start(&mut self, engine: &Engine<K, V>, job: Arc<Job<K, V>>) {
         let loader = UserLoader::once(self.make.take().map(make_load));
-        self.dispatcher.dispatch_all(&job, &loader);
+        self.dispatcher.dispatch_all(engine, &job, &loader);
     }
 
     fn can_start_again(&self) -> bool {

@@ -56,7 +56,7 @@ impl<K: Key + Serde, V: Value + Serde, E: 'static> InitSource<K, V>
 {
     fn lead(&self, engine: &Engine<K, V>, claim: Claim<K, V>, purpose: Purpose) -> Lead<K, V> {
         let (fallback, handoff) = Fallback::to_caller();
-        if let Some(job) = Job::new(engine, vec![claim], purpose) {
+        if let Some(job) = Job::new(engine, [claim], purpose) {
             Fetch::start(self.node, job, Some(fallback));
         }
         Lead::Task(handoff)
@@ -107,7 +107,7 @@ impl<'a, K: Key, V: Value, M: FnOnce() -> Load<V>> Handover<'a, K, V, LoadClosur
 impl<K: Key + Serde, V: Value + Serde, M: FnOnce() -> Load<V>> TaskSource<K, V>
     for Handover<'_, K, V, LoadClosure<K, V, M>>
 {
-    fn start(&mut self, job: Arc<Job<K, V>>) {
+    fn start(&mut self, _: &Engine<K, V>, job: Arc<Job<K, V>>) {
         let closure = &mut self.closure;
         // A caller that was too slow once makes its load first, and so cannot be too slow again.
         if std::mem::replace(&mut closure.has_offered, true) {

@@ -1,12 +1,14 @@
-//! A load runs in a task of its own, whichever call began it.
+//! A load runs in a task of its own, whichever call began it, and that keeps to its time.
 
-use std::sync::{Mutex, mpsc};
+use std::future::pending;
+use std::sync::{Arc, Mutex, mpsc};
 
-use ebbcache::{BoxError, LoadingTable, Table};
+use ebbcache::{BoxError, ErrorKind, LoadingTable, Table};
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
+use tokio::runtime::{Builder, Handle};
 use tokio::task::{block_in_place, spawn};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::support::*;
 
@@ -41,7 +43,7 @@ async fn a_loader_does_not_see_its_callers_task_locals() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_loader_that_blocks_does_not_block_its_callers_poll() {
     let (open, gate) = mpsc::channel();
-    let gate = std::sync::Arc::new(Mutex::new(gate));
+    let gate = Arc::new(Mutex::new(gate));
     let load = move || {
         let gate = gate.clone();
         async move { Ok(block_in_place(|| gate.lock().unwrap().recv_timeout(secs(10)))?) }.boxed()
@@ -64,4 +66,47 @@ async fn a_caller_that_is_no_longer_polled_holds_up_no_other() {
         assert_eq!(timeout(ms(101), second).await.unwrap().unwrap(), Some(7));
         assert_eq!(table.stats().loads, 1);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn loads_time_out_on_time_whenever_they_begin() {
+    for limit in [ms(1), ms(7), secs(30)] {
+        let builder = Table::builder().load_timeout(limit);
+        let table = builder.loader_fn(|_: u64| pending::<Result<Option<()>, _>>()).build();
+        let read = async |at| {
+            sleep(ms(at)).await;
+            let start = Instant::now();
+            assert_eq!(table.get(&at).await.unwrap_err().kind(), ErrorKind::TimedOut);
+            assert_eq!(start.elapsed(), limit, "begun at {at} ms");
+        };
+        join_all([0, 1, 2, 999, 1_000, 1_001, 29_999, 45_000].map(read)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_of_any_age_ends_with_its_table_and_leaves_no_task() {
+    for age in [ms(0), ms(10), secs(5)] {
+        let (table, token) = (Table::<u8, u8>::new(), Arc::new(()));
+        let held = token.clone();
+        let load = || pending().map(move |value| (held, value).1);
+        assert!(table.get_or_load(&1, load).now_or_never().is_none());
+        if !age.is_zero() {
+            sleep(age).await;
+        }
+        drop(table);
+        run_tasks().await;
+        let tasks = Handle::current().metrics().num_alive_tasks();
+        assert_eq!((Arc::strong_count(&token), tasks), (1, 0), "{age:?}");
+    }
+}
+
+#[test]
+fn a_load_times_out_although_its_threads_last_load_is_on_an_idle_runtime() {
+    let builder = Table::builder().load_timeout(ms(20));
+    let table = builder.loader_fn(|_: u8| pending::<Result<Option<()>, _>>()).build();
+    let [idle, driven] =
+        [(); 2].map(|()| Builder::new_current_thread().enable_time().build().unwrap());
+    idle.block_on(async { assert!(table.get(&1).now_or_never().is_none()) });
+    let read = driven.block_on(async { timeout(secs(10), table.get(&2)).await });
+    assert_eq!(read.unwrap().unwrap_err().kind(), ErrorKind::TimedOut);
 }

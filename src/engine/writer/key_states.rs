@@ -210,6 +210,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         let is_wanted = |state: &KeyState<K, V>| state.hash == hash && wanted(state);
         let (state, _) = self.states()?.find_entry(hash.wide(), is_wanted).ok()?.remove();
         self.hide(state.reservation, u64::wrapping_neg);
+        self.has_taken_a_state = true;
         Some(state)
     }
 
@@ -253,7 +254,10 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         if !is_needed {
             return self.effects.drop_later(Some(Garbage::Key(state.key)));
         }
-        self.effects.shard.has_states.store(true, Relaxed);
+        // Other shards share its cache line.
+        if !self.effects.shard.has_states.load(Relaxed) {
+            self.effects.shard.has_states.store(true, Relaxed);
+        }
         self.side().states.insert_unique(hash.wide(), state, |state| state.hash.wide());
         if deadline != NEVER {
             self.file_timer(hash, deadline);

@@ -41,6 +41,7 @@ pub(crate) struct Writer<'a, K: Key, V: Value> {
     entries: WriteLock<'a, K, V>,
     pub(super) effects: Effects<'a, K, V>,
     pub(crate) now: Tick,
+    has_taken_a_state: bool,
 }
 
 impl<K: Key, V: Value> Writer<'_, K, V> {
@@ -94,7 +95,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         number: usize,
         (entries, now): Locked<'a, K, V>,
     ) -> Writer<'a, K, V> {
-        Writer { side: None, entries, effects: Effects::new(self, number, now), now }
+        Writer {
+            side: None,
+            entries,
+            effects: Effects::new(self, number, now),
+            now,
+            has_taken_a_state: false,
+        }
     }
 
     #[cold]
@@ -191,7 +198,7 @@ impl<K: Key, V: Value> Engine<K, V> {
 
 /// The subscribers' backlogs take the number after the last shard's.
 impl<K: Key, V: Value> Reap for Engine<K, V> {
-    fn due_times(&self) -> impl ExactSizeIterator<Item = Tick> {
+    fn due_times(&self) -> impl ExactSizeIterator<Item = Tick> + Clone {
         (0..self.shards.len() + 1).map(|number| match self.shards.get(number) {
             Some(shard) => shard.due.load(SeqCst),
             None => self.events.host.backlogs.due(),

@@ -122,7 +122,8 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
                 states.shrink_to(states.len() * 2, |state| state.hash.wide());
             }
         }
-        if states.is_empty() && shard.has_states.load(Relaxed) {
+        // It stays set for the next writer, or each load would write it twice.
+        if states.is_empty() && !self.has_taken_a_state && shard.has_states.load(Relaxed) {
             shard.has_states.store(false, Relaxed);
         }
         let due = due.min(if unfiled_from == NEVER { NEVER } else { unfiled_from - FILING_LEAD });

@@ -30,7 +30,7 @@ const NESTED_WINDOW: Duration = Duration::from_millis(1);
 /// What the queue needs of the loads that it holds.
 pub(crate) trait Queued: Sized + Send + 'static {
     /// For each of its keys, where that key's callers look for its place in the queue.
-    fn places(&self) -> Vec<&AtomicU64>;
+    fn places(&self) -> impl Iterator<Item = &AtomicU64>;
     /// Tells it that no turn was free. From then on it may be deserted.
     fn hold_back(&mut self);
     /// Withdraws the keys that nobody waits for, and says whether that was all of them.
@@ -143,9 +143,8 @@ impl<L: Queued> LoadQueue<L> {
         }
         line.last_place += 1;
         let place = line.last_place;
-        let places = load.places();
-        let keys = places.len();
-        let may_wait = places.iter().all(|known| known.swap(place, SeqCst) != URGENT);
+        let keys = load.places().count();
+        let may_wait = load.places().all(|known| known.swap(place, SeqCst) != URGENT);
         // Its callers may have left, or come, before it had a place for them to find.
         if !may_wait || load.is_deserted() {
             drop(line);

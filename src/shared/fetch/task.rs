@@ -24,7 +24,7 @@ impl<K: Key + Serde, V: Value> Source for &Arc<Node<K, V>> {
 }
 
 impl<K: Key + Serde, V: Value + Serde> TaskSource<K, V> for &Arc<Node<K, V>> {
-    fn start(&mut self, job: Arc<Job<K, V>>) {
+    fn start(&mut self, _: &Engine<K, V>, job: Arc<Job<K, V>>) {
         Fetch::start(self, job, self.loader.clone().map(Fallback::Loader));
     }
 
