@@ -8,12 +8,14 @@ use super::{Engine, Slot};
 use crate::catch_panic::catch_panic;
 use crate::clock::Tick;
 use crate::events::{Burst, Origin, PackedEvent, UnsentEvents};
-use crate::eviction::{Decisions, Reservation, Share};
+use crate::eviction::{Decision, Decisions, Reservation, Share};
 use crate::hash::KeyHash;
 use crate::{Error, Key, Value};
 
 /// Evicting more than this for one write is bulk work.
 const FEW_VICTIMS: usize = 32;
+/// How many of those leave under one hold of a shard's lock, which readers wait for.
+const VICTIMS_PER_LOCK: usize = 256;
 
 pub(super) struct Effects<'a, K: Key, V: Value> {
     pub(super) engine: &'a Engine<K, V>,
@@ -121,6 +123,19 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
             && self.decisions.iter().filter(|decision| decision.is_victim).count() > FEW_VICTIMS
     }
 
+    /// Shard by shard, so that each is in the processor's cache while its victims leave.
+    #[cold]
+    fn carry_out_in_bulk(&mut self) {
+        let (engine, burst) = (self.engine, self.engine.burst());
+        let shard_of = |decision: &Decision| engine.shard_of(decision.hash);
+        self.decisions.sort_unstable_by_key(shard_of);
+        let shards = self.decisions.chunk_by(|a, b| shard_of(a) == shard_of(b));
+        for decisions in shards.flat_map(|decisions| decisions.chunks(VICTIMS_PER_LOCK)) {
+            let mut writer = engine.write(decisions[0].hash).in_burst(burst);
+            decisions.iter().for_each(|decision| writer.carry_out(*decision));
+        }
+    }
+
     #[inline(never)]
     fn run(&mut self) {
         let (engine, table) = (self.engine, &*self.engine.name);
@@ -130,12 +145,15 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
         if self.unsent.is_any() {
             engine.events.send(self.origin(), self.unsent);
         }
-        let burst = if self.has_many_victims() { engine.burst() } else { self.burst };
-        for decision in &self.decisions {
-            let shard = engine.shard_of(decision.hash);
-            let mut writer = engine.writer(shard, engine.lock(shard, Some(self.began)));
-            writer.effects.burst = burst;
-            writer.carry_out(*decision);
+        if self.has_many_victims() {
+            self.carry_out_in_bulk();
+        } else {
+            for decision in &self.decisions {
+                let shard = engine.shard_of(decision.hash);
+                let mut writer = engine.writer(shard, engine.lock(shard, Some(self.began)));
+                writer.effects.burst = self.burst;
+                writer.carry_out(*decision);
+            }
         }
         // A pinned entry leaves an excess. So does a resize, if writers held all its victims.
         if self.has_reserved && engine.resizes_running.load(SeqCst) == 0 {
