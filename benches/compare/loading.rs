@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use ebbcache::Table;
+use ebbcache::{Builder, Table};
 use futures::future::try_join_all;
 use tokio::runtime::Runtime;
 
@@ -15,13 +15,13 @@ use crate::speed::{KEYS, ROOM, ROUNDS};
 use crate::workload::{Work, Workload};
 
 #[derive(Clone, Default)]
-struct Source {
+pub struct Source {
     delay: Option<Duration>,
     queries: Arc<AtomicU64>,
 }
 
 impl Source {
-    async fn query(&self, key: u64) -> u64 {
+    pub async fn query(&self, key: u64) -> u64 {
         self.queries.fetch_add(1, Relaxed);
         match self.delay {
             Some(delay) => tokio::time::sleep(delay).await,
@@ -30,16 +30,20 @@ impl Source {
         key
     }
 
-    fn behind_ours(&self) -> impl Cache<u64, u64> {
+    pub fn behind_ours(&self) -> impl Cache<u64, u64> + use<> {
+        self.behind(Table::builder())
+    }
+
+    pub fn behind(&self, builder: Builder<u64, u64>) -> impl Cache<u64, u64> + use<> {
         let source = self.clone();
         let load = move |key| {
             let source = source.clone();
             async move { Ok(Some(source.query(key).await)) }
         };
-        Table::builder().max_entries(ROOM).expiry(TTL).loader_fn(load).build()
+        builder.max_entries(ROOM).expiry(TTL).loader_fn(load).build()
     }
 
-    fn behind_moka(&self) -> LoadingMoka {
+    pub fn behind_moka(&self) -> impl Cache<u64, u64> + use<> {
         LoadingMoka(moka(ROOM, false), self.clone())
     }
 }
@@ -92,15 +96,6 @@ pub fn run() {
     compare("millions of hits a second", ROUNDS, entrants);
 
     let runtime = &load.runtime;
-    let entrants: Vec<Entrant> = vec![
-        (
-            "ebbcache",
-            Box::new(|| 0.1 / time_reads(runtime, source.behind_ours(), 100, 1_000, 1_000)),
-        ),
-        ("moka", Box::new(|| 0.1 / time_reads(runtime, source.behind_moka(), 100, 1_000, 1_000))),
-    ];
-    compare("millions of cold misses a second", ROUNDS, entrants);
-
     let slow = Source { delay: Some(Duration::from_millis(10)), ..Source::default() };
     let entrants: Vec<Entrant> = vec![
         ("ebbcache", Box::new(|| 1e3 * time_reads(runtime, slow.behind_ours(), 1_000, 1, 0))),

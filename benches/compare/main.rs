@@ -7,7 +7,9 @@ mod expiry;
 mod extremes;
 mod hit_ratio;
 mod inits;
+mod listeners;
 mod loading;
+mod misses;
 mod rounds;
 mod scale;
 mod speed;
@@ -68,12 +70,15 @@ fn run(Arguments { parts, traces, weighted, chart }: Arguments) -> Result<(), Bo
         match part {
             Part::Speed => speed::headline(chart.as_deref())?,
             Part::Expiry => expiry::run(),
-            Part::Loading => loading::run(),
+            Part::Loading => {
+                loading::run();
+                misses::run();
+            }
             Part::Inits => inits::run(),
             Part::Batches => batches::run(),
             Part::Tags => tags::run(),
             Part::Variants => speed::variants(),
-            Part::Listeners => speed::listeners(),
+            Part::Listeners => listeners::run(),
             Part::Scale => scale::run(),
             Part::Extremes => extremes::run(),
         }

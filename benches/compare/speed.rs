@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ebbcache::{BoxError, Event, Events, Expiry, Key, Table, Value};
-use futures::future::try_join_all;
+use ebbcache::{BoxError, Expiry, Key, Table, Value};
 
 use crate::caches::{TTL, TimedQuick, bare, foyer, moka, ours, quick, untracked};
 use crate::chart;
@@ -70,45 +69,24 @@ pub fn variants() {
     rows("current-thread", &Workload::numbers(0, KEYS), false);
     rows("one hot key", &Workload::numbers(2, 1), false);
     rows("idle limit", &Workload::numbers(2, KEYS), true);
-    rows("String to Arc", &Workload::new(2, KEYS, |n| format!("user:{n:012}"), Arc::new), false);
+    rows("String to Arc", &strings(), false);
+    idle_beside_plain("get", &Workload::numbers(2, KEYS));
+    idle_beside_plain("get, String to Arc", &strings());
 }
 
-pub fn listeners() {
-    println!("\nMillions of overwrites a second, on two threads that the subscribers share");
-    let load = Workload::numbers(2, KEYS);
-    let mut tallies = Vec::new();
-    let entrants = [("none", 0), ("one", 1), ("eight", 8)].map(|(name, subscribers)| {
-        let table = ours(ROOM, TTL);
-        let entrant = load.entrant(name, table.clone(), Work::Overwrite);
-        let counts = (0..subscribers).map(|_| load.runtime.spawn(tally(table.subscribe())));
-        tallies.push((name, Vec::from_iter(counts)));
-        entrant
-    });
-    compare("subscribers", ROUNDS, entrants.into());
-    for (name, counts) in tallies.into_iter().filter(|(_, counts)| !counts.is_empty()) {
-        let counts = load.runtime.block_on(try_join_all(counts)).expect("no panic");
-        let lost: u64 = counts.iter().map(|(_, lost)| lost).sum();
-        let sent: u64 = counts.iter().map(|(heard, lost)| heard + lost).sum();
-        println!("  {name}: {:.3}% of {sent} events lost", lost as f64 / sent as f64 * 100.0);
-    }
-
-    let mut watches = Vec::new();
-    let entrants = [("none", 0), ("one", 1), ("100,000", 100_000)].map(|(name, watchers)| {
-        let table = ours(ROOM, TTL);
-        watches.extend((1..=watchers).map(|n| table.watch(&(KEYS + n))));
-        load.entrant(name, table, Work::Overwrite)
-    });
-    compare("watchers of other keys", ROUNDS, entrants.into());
+pub fn name_of(number: u64) -> String {
+    format!("user:{number:012}")
 }
 
-/// Gives the events that were heard and those that were lost, once the table is dropped.
-async fn tally(mut events: Events<u64, u64>) -> (u64, u64) {
-    let (mut heard, mut lost) = (0, 0);
-    while let Some(event) = events.recv().await {
-        match event {
-            Event::Lagged { missed, .. } => lost += missed,
-            _ => heard += 1,
-        }
-    }
-    (heard, lost)
+/// `String` keys and `Arc` values.
+pub fn strings() -> Workload<String, Arc<usize>> {
+    Workload::new(2, KEYS, name_of, Arc::new)
+}
+
+fn idle_beside_plain<K: Key, V: Value>(title: &str, load: &Workload<K, V>) {
+    let entrants = vec![
+        load.entrant("idle limit", ours(ROOM, Expiry::idle(TTL)), Work::Get),
+        load.entrant("TTL", ours(ROOM, TTL), Work::Get),
+    ];
+    compare(title, 2 * ROUNDS + 1, entrants);
 }

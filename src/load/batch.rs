@@ -40,14 +40,14 @@ impl<K: Key, V: Value> Call<K, V> {
     }
 
     /// Runs it in one batch with `others`, in its own caller's span and on its runtime.
-    pub(super) fn spawn(self, others: Vec<Box<Self>>, turn: Option<CallTurn<K, V>>) {
+    pub(super) fn spawn(self, others: Vec<Self>, turn: Option<CallTurn<K, V>>) {
         let (job, span) = (self.job.clone(), self.job.span.clone());
         // Tokio copies a task several times, and aligns it, which glibc's allocator is slow to do
         // for a large one. So the future is boxed, and that of one key is kept small.
         if others.is_empty() && self.positions.len() == 1 {
             job.runtime.spawn(Box::pin(self.run_alone(turn).instrument(span)));
         } else {
-            let calls = [self].into_iter().chain(others.into_iter().map(|call| *call)).collect();
+            let calls = [self].into_iter().chain(others).collect();
             job.runtime.spawn(Box::pin(Self::run_together(calls, turn).instrument(span)));
         }
     }
@@ -186,6 +186,6 @@ impl<K: Key, V: Value> Queued for Box<Call<K, V>> {
     }
 
     fn start(self, others: Vec<Self>, turn: Option<CallTurn<K, V>>) {
-        Call::spawn(*self, others, turn);
+        Call::spawn(*self, others.into_iter().map(|call| *call).collect(), turn);
     }
 }

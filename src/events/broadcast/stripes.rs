@@ -20,6 +20,8 @@ const IN_TRANSIT: u64 = 1 << STRIPES;
 /// A stamp is at least the time, shifted by this. So different keys' events keep roughly in order.
 const STAMPS_PER_TICK_BITS: u32 = 8;
 
+type PaddedLock<T> = CachePadded<Mutex<T>>;
+
 struct EventStripe<K, V> {
     events: Vec<Stamped<K, V>>,
     last_stamp: u64,
@@ -30,7 +32,7 @@ struct EventStripe<K, V> {
 }
 
 pub(super) struct Stripes<K, V> {
-    stripes: Box<[CachePadded<Mutex<EventStripe<K, V>>>]>,
+    stripes: Box<[PaddedLock<EventStripe<K, V>>]>,
     /// Each shard's last stamp. It changes only under that shard's lock.
     stamps: Box<[CachePadded<AtomicU64>]>,
     /// A bit for each stripe that has events, which changes only under that stripe's lock.

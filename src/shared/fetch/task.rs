@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::fallback::Fallback;
 use crate::clock::Tick;
-use crate::engine::{Guarantee, Terms};
+use crate::engine::{Engine, Guarantee, Terms};
 use crate::load::{Answer, Freshness, Job, Source, TaskSource};
 use crate::shared::leases::Leases;
 use crate::shared::node::Node;
