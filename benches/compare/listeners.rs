@@ -48,7 +48,10 @@ fn heard<'a, K: Key, V: Value>(
 ) -> (Entrant<'a>, Tallies) {
     let table = ours(ROOM, TTL);
     let entrant = load.entrant(name, table.clone(), Work::Overwrite);
-    (entrant, (0..count).map(|_| load.runtime.spawn(tally(subscribe(&table)))).collect())
+    let tallies = (0..count).map(|_| load.runtime.spawn(tally(subscribe(&table)))).collect();
+    // A subscriber has only its buffer until it first waits.
+    std::thread::sleep(Duration::from_millis(50));
+    (entrant, tallies)
 }
 
 fn print_losses<K, V>(name: &str, load: &Workload<K, V>, tallies: Tallies) {

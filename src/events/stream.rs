@@ -14,8 +14,8 @@ use super::inbox::Inbox;
 use super::{Event, Host};
 use crate::{Key, Value};
 
-/// A write that sends an event spends a quarter of a unit of Tokio's budget, or a whole one. So in
-/// its turn a subscriber reads as many events as 4 or 16 writers send in theirs.
+/// A write that sends an event spends at least a quarter of a unit of Tokio's budget. So in its turn
+/// a subscriber reads as many events as four writers send in theirs, or more.
 const EVENTS_PER_UNIT: u8 = 16;
 
 /// A subscription to a table's events, and a [`Stream`] of them. Drop it to unsubscribe.

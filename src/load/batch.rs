@@ -1,6 +1,6 @@
 //! How calls wait in the queue, and the task that runs those that start together.
 
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -41,6 +41,9 @@ impl<K: Key, V: Value> Call<K, V> {
 
     /// Runs it in one batch with `others`, in its own caller's span and on its runtime.
     pub(super) fn spawn(self, others: Vec<Self>, turn: Option<CallTurn<K, V>>) {
+        if self.job.engine().strong_count() == 0 {
+            return;
+        }
         let (job, span) = (self.job.clone(), self.job.span.clone());
         // Tokio copies a task several times, and aligns it, which glibc's allocator is slow to do
         // for a large one. So the future is boxed, and that of one key is kept small.
@@ -59,14 +62,15 @@ impl<K: Key, V: Value> Call<K, V> {
             let loaded = match self.positions[..] {
                 [] => return,
                 _ if self.is_late() => Err(Error::timed_out(self.job.timeout())),
-                _ => {
-                    let step = first_step(&[self.whole()]);
-                    let load = pin!(ask(&self, step.keys()));
-                    match self.supervise(step.run(load)).await {
-                        Some(ended) => ended.and_then(|loaded| loaded),
-                        None => return,
+                // A key's `Clone` may panic.
+                _ => match catch_unwind(AssertUnwindSafe(|| first_step(&[self.whole()]))) {
+                    Ok(step) => {
+                        let load = pin!(ask(&self, step.keys()));
+                        let Some(ended) = self.supervise(step.run(load)).await else { return };
+                        ended.and_then(|loaded| loaded)
                     }
-                }
+                    Err(panic) => Err(Error::from_panic(panic)),
+                },
             };
             drop(turn.take());
             deliver(&[self.whole()], loaded).await;

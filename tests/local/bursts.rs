@@ -208,6 +208,27 @@ async fn tasks_that_overwrite_in_a_loop_do_not_outrun_a_subscriber_that_has_yet_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_reader_that_pauses_for_most_of_a_second_after_each_event_has_not_stopped() {
+    let table = filled(3_000, &Arc::default());
+    let reader = count(table.subscribe(), 700);
+    run_tasks().await;
+    table.clear().await;
+    sleep(ms(700) * 3_000).await;
+    drop(table);
+    assert_eq!(reader.await.unwrap(), (3_000, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiting_subscriber_keeps_a_flood_however_late_it_gets_to_run() {
+    let table = Table::new();
+    let mut events = table.subscribe();
+    assert!(events.recv().now_or_never().is_none());
+    (0..5_000).for_each(|key| _ = table.sync().set(key, 0));
+    sleep(ms(200)).await;
+    assert_eq!(drain(&mut events).len(), 5_000);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_subscriber_with_nothing_to_read_has_not_stopped() {
     let table = filled(ENTRIES, &Arc::default());
     let mut subscribers = each_kind_of_subscriber(&table);

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::mpsc;
 
-use ebbcache::{Table, WeakTable};
+use ebbcache::{ErrorKind, Table, WeakTable};
 use futures::FutureExt;
 use tokio::time::sleep;
 
@@ -79,4 +79,16 @@ fn a_panic_while_a_value_turns_stale_drops_nothing_under_the_lock() {
         std::thread::spawn(move || end.send(entries_left(nth)));
         assert_eq!(ended.recv_timeout(secs(10)), Ok(0), "at call {nth}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_as_a_load_begins_fails_that_key_at_once_and_as_a_panic() {
+    let load = |_| sleep(secs(1)).map(|()| Ok(Some(())));
+    let table = Table::builder().loader_fn(load).build();
+    let mut both = Box::pin(table.get_many([(0, Fragile), (1, Fragile)]));
+    let mut first = Box::pin(table.get(&(0, Fragile)));
+    assert!((&mut both).now_or_never().is_none() && (&mut first).now_or_never().is_none());
+    CALLS_UNTIL_PANIC.set(0);
+    run_tasks().await;
+    assert_eq!(first.now_or_never().unwrap().unwrap_err().kind(), ErrorKind::Panicked);
 }

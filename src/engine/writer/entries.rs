@@ -55,10 +55,13 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         }
         if self.effects.is_heard(slot.hash) {
             let (key, value, meta) = (key.clone(), slot.value(), slot.meta.clone());
-            let event = PackedEvent { kind: EventKind::Added, key, value, meta };
-            self.effects.announce(slot.hash, event);
+            // After the clones, which may panic, and before a subscriber can hear of it.
+            engine.counters.add(Counter::Added, 1);
+            self.effects
+                .announce(slot.hash, PackedEvent { kind: EventKind::Added, key, value, meta });
+        } else {
+            engine.counters.add(Counter::Added, 1);
         }
-        engine.counters.add(Counter::Added, 1);
         let Some((key, slot)) = new.take() else { return };
         match label {
             None => self.install(key, slot, share, NEVER),

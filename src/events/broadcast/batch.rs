@@ -9,6 +9,9 @@ use crate::events::host::discard_all;
 use crate::events::{Burst, PackedEvent};
 use crate::{Key, Value};
 
+/// A stamp is at least the time, shifted by this. So different keys' events keep roughly in order.
+pub(super) const STAMPS_PER_TICK_BITS: u32 = 8;
+
 pub(super) struct Stamped<K, V> {
     /// It is higher than that of every earlier event of its shard, and of its thread.
     pub(super) stamp: u64,
@@ -19,7 +22,13 @@ pub(super) struct Stamped<K, V> {
 pub(super) struct EventBatch<K, V> {
     pub(super) events: Vec<Stamped<K, V>>,
     pub(super) burst: Burst,
-    pub(super) sent: Tick,
+}
+
+impl<K, V> EventBatch<K, V> {
+    /// When its first event was written. It may have been staged for long before it was sent.
+    pub(super) fn written(&self) -> Tick {
+        self.events.first().map_or(0, |first| first.stamp >> STAMPS_PER_TICK_BITS)
+    }
 }
 
 /// What one subscriber has left of a batch.

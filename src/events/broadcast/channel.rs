@@ -67,10 +67,10 @@ impl<K: Key, V: Value> Channel<K, V> {
     pub(super) fn send(
         &mut self,
         batch: EventBatch<K, V>,
+        now: Tick,
         backlogs: &Backlogs,
         findings: &mut Findings,
     ) -> bool {
-        let now = batch.sent;
         self.unchecked_batches += 1;
         self.unchecked_events += batch.events.len();
         if let Err(unwanted) = self.sender.send(Arc::new(batch)) {

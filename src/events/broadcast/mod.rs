@@ -9,8 +9,8 @@
 //! are busy. A write stages and then looks at `AWAITED`. A subscriber sets that and then looks for
 //! what is staged. So one of the two sees the other.
 //!
-//! Lock order: the channel, then stripes or the backlogs, then a subscriber. No user code runs
-//! under any of them.
+//! Lock order: the channel, then stripes or the backlogs, then a subscriber. No key or value
+//! is cloned or dropped under any of them.
 
 mod batch;
 mod channel;

@@ -126,10 +126,10 @@ impl<K: Key, V: Value> Broadcast<K, V> {
     fn send_on(&self, channel: &mut Channel<K, V>) -> Findings {
         let (mut findings, mut has_checked) = (Findings::default(), false);
         self.stripes.drain(self.batch_len, |mut events, burst| {
-            let sent = self.host.clock.coarse_now().tick;
+            let now = self.host.clock.coarse_now().tick;
             let mut send = |events| {
-                let batch = EventBatch { events, burst, sent };
-                has_checked |= channel.send(batch, &self.host.backlogs, &mut findings);
+                let batch = EventBatch { events, burst };
+                has_checked |= channel.send(batch, now, &self.host.backlogs, &mut findings);
             };
             if events.len() <= self.batch_len {
                 return send(events);

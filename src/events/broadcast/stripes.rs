@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
 
-use super::batch::Stamped;
+use super::batch::{STAMPS_PER_TICK_BITS, Stamped};
 use crate::clock::Tick;
 use crate::events::{Burst, PackedEvent};
 use crate::sync::{AtomicU64, Mutex, thread_number};
@@ -17,8 +17,6 @@ use crate::sync::{AtomicU64, Mutex, thread_number};
 const STRIPES: usize = 32;
 /// Beside the stripes' bits: events have left their stripes, and are not yet on the channel.
 const IN_TRANSIT: u64 = 1 << STRIPES;
-/// A stamp is at least the time, shifted by this. So different keys' events keep roughly in order.
-const STAMPS_PER_TICK_BITS: u32 = 8;
 
 type PaddedLock<T> = CachePadded<Mutex<T>>;
 

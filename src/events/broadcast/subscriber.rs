@@ -21,7 +21,7 @@ const KEPT_CAPACITY: usize = 16;
 
 pub(super) struct Subscriber<K, V> {
     state: Mutex<SubscriberState<K, V>>,
-    /// Its reader has gone on with the batch in its hand, which takes no lock and no clock.
+    /// Its reader has read from the batch in its hand, which takes no lock and no clock.
     has_read: AtomicBool,
 }
 
@@ -82,9 +82,9 @@ impl<K: Key, V: Value> Subscriber<K, V> {
         }
         // The channel overwrites nothing, since its sender calls this in time.
         while let Some(Ok(batch)) = state.receiver.as_mut().map(Receiver::try_recv) {
-            state.allowance.note_arrival(state.unread, batch.burst, batch.sent);
+            state.allowance.note_arrival(state.unread, batch.burst, batch.written());
             state.unread += batch.events.len();
-            let kept = state.allowance.admit(state.unread, batch.sent);
+            let kept = state.allowance.admit(state.unread, batch.written());
             state.batches.push_back(Unread::Shared { batch, next: 0 });
             state.keep_newest(kept);
         }

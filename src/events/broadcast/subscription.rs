@@ -58,9 +58,8 @@ impl<K: Key, V: Value> Subscription<K, V> {
             },
         };
         let (event, timeline) = (hand.take(), *timeline);
-        if hand.len() > 0 {
-            self.subscriber.note_read();
-        } else {
+        self.subscriber.note_read();
+        if hand.len() == 0 {
             self.empty_hand();
         }
         match event {
