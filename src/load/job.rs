@@ -74,6 +74,7 @@ impl<K: Key, V: Value> Job<K, V> {
         &self.tether().engine
     }
 
+    /// It has at least one claim.
     pub(super) fn tether(&self) -> &Tether<K, V> {
         &self.claims[0].tether
     }

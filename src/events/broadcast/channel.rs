@@ -73,6 +73,8 @@ impl<K: Key, V: Value> Channel<K, V> {
     ) -> bool {
         self.unchecked_batches += 1;
         self.unchecked_events += batch.events.len();
+        #[cfg(test)]
+        crate::sync::explore::wait_while(|| false);
         if let Err(unwanted) = self.sender.send(Arc::new(batch)) {
             Unread::Shared { batch: unwanted.0, next: 0 }.discard();
         }

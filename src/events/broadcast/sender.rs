@@ -26,7 +26,7 @@ const BATCHES_PER_BUFFER: usize = 8;
 const AWAITED: u32 = 1;
 /// A subscriber was short of the processor at the last check, so writers yield.
 const CROWDED: u32 = 1 << 1;
-/// A subscriber is new, or had only its buffer at the last check, so writers take short turns.
+/// A subscriber had only its buffer at the last check, so writers take short turns.
 const TIGHT: u32 = 1 << 2;
 /// There is no subscriber to take what a late write stages.
 const DESERTED: u32 = 1 << 3;
@@ -158,9 +158,7 @@ impl<K: Key, V: Value> Broadcast<K, V> {
         let (findings, subscriber) = self.host.locked(|| {
             let mut channel = self.channel.lock();
             self.signal(DESERTED, false);
-            let findings = self.send_on(&mut channel);
-            self.signal(TIGHT, true);
-            (findings, channel.subscribe(self.host.clock.coarse_now().tick))
+            (self.send_on(&mut channel), channel.subscribe(self.host.clock.coarse_now().tick))
         });
         self.host.follow_up(&findings);
         subscriber
