@@ -1,7 +1,8 @@
 //! The sync core of a table. Nothing here waits for a task.
 //!
-//! Lock order: a shard's entries, then its side data, then an outbox or an eviction lane. No
-//! thread holds two shards. Events are sent, values dropped and tasks woken after unlocking.
+//! Lock order: a shard's entries, then its side data, then an outbox, a stripe of events or an
+//! eviction lane. No thread holds two shards. Events are sent, values dropped and tasks woken
+//! after unlocking.
 
 #[cfg(test)]
 mod audit;
