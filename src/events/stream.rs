@@ -14,8 +14,8 @@ use super::inbox::Inbox;
 use super::{Event, Host};
 use crate::{Key, Value};
 
-/// A write that sends an event spends at least a quarter of a unit of Tokio's budget. So in its turn
-/// a subscriber reads as many events as four writers send in theirs, or more.
+/// A write that sends an event spends at least a quarter of a unit of Tokio's budget. So in its
+/// turn a subscriber reads as many events as four writers send in theirs, or more.
 const EVENTS_PER_UNIT: u8 = 16;
 
 /// A subscription to a table's events, and a [`Stream`] of them. Drop it to unsubscribe.
@@ -34,7 +34,7 @@ const EVENTS_PER_UNIT: u8 = 16;
 /// # });
 /// ```
 pub struct Events<K, V> {
-    /// Dropping it unsubscribes. It goes first, so that no event is built for a reader that has gone.
+    /// Dropping it unsubscribes. It goes first, so that no more events are built for this reader.
     _registration: Box<dyn Send + Sync>,
     supply: EventSupply<K, V>,
     /// Events that it may read before it spends another unit.

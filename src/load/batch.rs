@@ -99,8 +99,8 @@ impl<K: Key, V: Value> Call<K, V> {
         }
     }
 
-    /// Turns a panic in `work`, or the end of the call's time, into an error. It gives `None` if the
-    /// table is dropped first.
+    /// Turns a panic in `work`, or the end of the call's time, into an error. It gives `None` if
+    /// the table is dropped first.
     #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
     fn supervise<F: Future + Unpin>(
         &self,
