@@ -99,7 +99,8 @@ pub(super) async fn deliver<K: Key, V: Value>(parts: &[Part<'_, K, V>], mut load
         && let Some(part) = parts.iter().find(|part| !part.is_delivered())
     {
         // The error's text stays out, since it may quote a key.
-        tracing::warn!(table = &*part.call.job.tether().name, kind = ?error.kind(), "a load failed");
+        let table = &*part.call.job.tether().name;
+        tracing::warn!(table, kind = ?error.kind(), "a load failed");
     }
     let mut index = 0;
     for Part { call, positions } in parts {
