@@ -44,7 +44,7 @@ fn shards_for(max_entries: Option<u64>) -> usize {
     if max_entries.is_some_and(|max| max <= SMALL_TABLE) { usual / 4 } else { usual }
 }
 
-/// Loads write to the reference counts before it, which so must not share a cache line with it.
+/// It is aligned to keep its fields off the cache line of its reference counts, which loads write.
 #[repr(align(128))]
 pub(crate) struct Engine<K, V> {
     pub(crate) name: Arc<str>,

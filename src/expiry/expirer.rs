@@ -113,10 +113,8 @@ impl Run {
                 shard = alarms.next() => shard,
                 () = self.expirer.bell.notified() => None,
             };
-            if first.is_none() {
-                continue;
-            }
-            backlog.lock().extend(std::iter::successors(first, |_| alarms.try_next()));
+            let Some(first) = first else { continue };
+            backlog.lock().extend(std::iter::successors(Some(first), |_| alarms.try_next()));
             while reap_slice(&table, &backlog) {
                 while helpers.try_join_next().is_some() {}
                 if helpers.len() < most_helpers && backlog.lock().len() > 1 {
