@@ -118,7 +118,7 @@ pub use entry::{Entry, Ttl};
 pub use error::{BoxError, Error, ErrorKind};
 pub use events::{Event, Events};
 pub use expiry::Expiry;
-pub use load::{BatchLoader, Loader};
+pub use load::{BatchLoader, Claim, Loader};
 #[cfg(feature = "metrics")]
 pub use monitoring::report_metrics;
 // The compiler quotes this line to a user who has turned on none of them.

@@ -15,10 +15,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         let (mut len, mut claims, mut hidden_weight, mut reserved) = (0, 0, 0, Vec::new());
         let mut pinned = Vec::new();
         for (number, shard) in self.shards.iter().enumerate() {
-            let (entries, side) = (self.copy_shard(number, |_| {}), shard.lock_side());
+            let (entries, mut side) = (self.copy_shard(number, |_| {}), shard.lock_side());
+            // They go back at the end. There is no other safe way through them.
+            let states = Vec::from_iter(std::mem::take(&mut side.states));
             let mut timed = Vec::new();
             if let Some(tagging) = &self.tagging {
-                let stale = side.states.iter().filter_map(|state| state.stale.as_deref());
+                let stale = states.iter().filter_map(|state| state.stale.as_deref());
                 let held = entries.iter().chain(stale);
                 let wanted =
                     held.map(|(key, slot)| (key, (tagging.tags_of)(key, &slot.value).unwrap()));
@@ -26,12 +28,12 @@ impl<K: Key, V: Value> Engine<K, V> {
                     HashMap::<_, _>::from_iter(wanted.filter(|(_, tags)| !tags.is_empty()));
                 let indexed = Vec::from_iter(side.tags.iter().flat_map(|index| index.audit()));
                 assert!(indexed.len() == wanted.len() && wanted == HashMap::from_iter(indexed));
-                let misses = side.states.iter().filter(|state| state.remembers_a_miss()).count();
+                let misses = states.iter().filter(|state| state.remembers_a_miss()).count();
                 assert_eq!(misses, side.tags.as_ref().map_or(0, |index| index.misses()));
             }
             for (key, slot) in entries {
                 assert_eq!((slot.hash, self.shard_of(slot.hash)), (self.hash(&key), number));
-                let has_state = side.states.iter().any(|state| state.key == key);
+                let has_state = states.iter().any(|state| state.key == key);
                 assert_eq!(slot.meta.has(Flag::KeyState), has_state);
                 let is_full = || self.budget.get().unwrap().has_full_uses(slot.reservation);
                 assert!(!slot.meta.has(Flag::UsesFull) || is_full(), "its hits go uncounted");
@@ -47,8 +49,8 @@ impl<K: Key, V: Value> Engine<K, V> {
             let (due, unfiled_from) = (shard.due.load(SeqCst), shard.unfiled_from.load(SeqCst));
             assert!(due == side.timers.next_due() || due < unfiled_from && unfiled_from != NEVER);
             assert!(due <= side.timers.next_due());
-            assert!(shard.has_states.load(SeqCst) || side.states.is_empty());
-            for state in &side.states {
+            assert!(shard.has_states.load(SeqCst) || states.is_empty());
+            for state in &states {
                 let is_running = state.flight.is_some() || state.is_computing;
                 assert!(is_running || state.deadline() != NEVER, "an empty state");
                 claims += usize::from(state.flight.is_some()) + usize::from(state.is_computing);
@@ -66,6 +68,9 @@ impl<K: Key, V: Value> Engine<K, V> {
                     side.timers.earliest(hash).min(unfiled_from) < deadline + MILLISECOND,
                     "a timer is late"
                 );
+            }
+            for state in states {
+                side.states.insert(state.hash.wide(), state, |state| state.hash.wide());
             }
         }
         assert_eq!((len, hidden_weight), (self.counters.len(), self.hidden_weight.load(Relaxed)));

@@ -1,6 +1,7 @@
 //! What a table knows of a key, apart from its live entry.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::flight::Flight;
 use super::slot::Slot;
@@ -16,6 +17,13 @@ pub(crate) struct Retiming {
     pub(crate) asked: Tick,
     /// From this on, the load counts as revoked.
     pub(crate) deadline: Tick,
+}
+
+impl Retiming {
+    /// For a load that counts as revoked from its start.
+    pub(crate) fn over() -> Self {
+        Self { expiry: Expiry::ttl(Duration::ZERO), asked: 0, deadline: 0 }
+    }
 }
 
 /// Only loading reads see it. Each part ends at its own time, and the state goes with the last.

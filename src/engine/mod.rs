@@ -13,6 +13,7 @@ mod flight;
 mod invalidation;
 mod key_locks;
 mod key_state;
+mod key_sweep;
 mod peers;
 mod reads;
 mod settings;
@@ -33,7 +34,7 @@ mod writes;
 pub use compute::{Change, ComputeError};
 pub(crate) use flight::{Failure, Flight, Guarantee, Outcome, Runner, Terms};
 pub(crate) use key_locks::{Holder, KeyLock};
-pub(crate) use key_state::KeyState;
+pub(crate) use key_state::{KeyState, Retiming};
 pub(crate) use peers::LinkScope;
 #[cfg(feature = "shared")]
 pub(crate) use peers::{Link, Peers};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use dashmap::RwLockReadGuard;
 
-use super::shard::{Entries, each_with_hash, is_key, rehash};
+use super::shard::{Entries, each_with_hash, hashes_of, is_key};
 use super::{Engine, Slot};
 use crate::clock::{CoarseTime, NEVER, Tick};
 use crate::expiry::Flag;
@@ -123,16 +123,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         if self.read_shard(shard).is_empty() {
             return Vec::new();
         }
-        // The safe ways through one shard are to clone its entries or to move them.
-        let (mut entries, _) = self.lock(shard, None);
-        let mut hashes = Vec::with_capacity(entries.len());
-        let moved = Entries::with_capacity(entries.len());
-        for pair in std::mem::replace(&mut *entries, moved) {
-            let hash = pair.1.get().hash;
-            entries.insert(hash.wide(), pair, rehash);
-            hashes.push(hash);
-        }
-        drop(entries);
+        let mut hashes = hashes_of(&mut self.lock(shard, None).0, |(_, slot)| slot.get().hash);
         hashes.sort_unstable();
         hashes.dedup();
         hashes

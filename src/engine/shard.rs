@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use dashmap::SharedValue;
-use hashbrown::{HashTable, raw::RawTable};
+use hashbrown::raw::RawTable;
 
 use super::key_state::KeyState;
 use super::slot::Slot;
@@ -18,7 +18,7 @@ use crate::tags::TagIndex;
 pub(super) type Pair<K, V> = (K, SharedValue<Slot<V>>);
 pub(super) type Entries<K, V> = RawTable<Pair<K, V>>;
 
-pub(super) type States<K, V> = HashTable<KeyState<K, V>>;
+pub(super) type States<K, V> = RawTable<KeyState<K, V>>;
 
 /// The data that only writers use.
 pub(super) struct Side<K, V> {
@@ -60,7 +60,7 @@ impl<K, V> Shard<K, V> {
     pub(super) fn lock_side(&self) -> MutexGuard<'_, Side<K, V>> {
         let empty = || Side {
             timers: Timers::default(),
-            states: HashTable::new(),
+            states: RawTable::new(),
             tags: None,
             updated: None,
         };
@@ -95,6 +95,18 @@ pub(super) fn each_with_hash<K, V>(
     });
 }
 
+/// The hash of each item. The safe ways through a table are to clone its items or to move them, and
+/// this runs no user code.
+pub(super) fn hashes_of<T>(table: &mut RawTable<T>, hash_of: fn(&T) -> KeyHash) -> Vec<KeyHash> {
+    let mut hashes = Vec::with_capacity(table.len());
+    let moved = RawTable::with_capacity(table.len());
+    for item in std::mem::replace(table, moved) {
+        hashes.push(hash_of(&item));
+        table.insert(hash_of(&item).wide(), item, |item| hash_of(item).wide());
+    }
+    hashes
+}
+
 /// The first deadline among the entries and key states under `hash`.
 #[inline]
 pub(super) fn first_deadline<K, V>(
@@ -104,7 +116,7 @@ pub(super) fn first_deadline<K, V>(
 ) -> Tick {
     let mut first = NEVER;
     each_with_hash(entries, hash, |_, slot| first = first.min(slot.meta.deadline()));
-    states.find(hash.wide(), |state| {
+    states.get(hash.wide(), |state| {
         first = first.min(if state.hash == hash { state.deadline() } else { NEVER });
         false
     });

@@ -8,10 +8,18 @@ use smallvec::SmallVec;
 use super::queue::Turn;
 use super::{Answer, Job, UserLoader};
 use crate::tasks::Watchdog;
-use crate::{Key, Value};
+use crate::{Expiry, Key, Value};
 
-/// Takes the answer for the claim at each position.
-pub(crate) type Relay<V> = UnboundedSender<(usize, Answer<V>)>;
+/// Takes answers to the task that is to store them elsewhere before they land.
+pub(crate) type Relay<V> = UnboundedSender<Relayed<V>>;
+
+#[cfg_attr(not(feature = "shared"), expect(dead_code))]
+pub(crate) struct Relayed<V> {
+    /// Its claim's place in the job.
+    pub(crate) position: usize,
+    pub(crate) answer: Answer<V>,
+    pub(crate) expiry: Expiry,
+}
 
 /// A turn in a queue of calls. They are boxed, since the nodes of its maps are often half empty.
 pub(super) type CallTurn<K, V> = Turn<Box<Call<K, V>>>;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::unshared::Pass;
 use crate::clock::{self, NEVER, SECOND, Tick};
 use crate::engine::{
-    Engine, Failure, Flight, KeyState, Outcome, Runner, Slot, Terms, Tether, Writer,
+    Engine, Failure, Flight, KeyState, Outcome, Retiming, Runner, Slot, Terms, Tether, Writer,
 };
 use crate::expiry::{Limits, Metadata};
 use crate::hash::KeyHash;
@@ -37,13 +38,13 @@ enum Pause {
 /// A load's right to store its answer. It stands while its flight is in the key's state.
 ///
 /// However it is dropped, its callers get an outcome and its key is loadable again.
-pub(crate) struct Claim<K: Key, V: Value> {
+pub(crate) struct LoadClaim<K: Key, V: Value> {
     pub(super) tether: Arc<Tether<K, V>>,
     pub(crate) key: K,
     pub(super) hash: KeyHash,
     pub(crate) flight: Arc<Flight<V>>,
     pause: Pause,
-    /// Another load of the key waits for this one, which so shares no batch and awaits no lease.
+    /// It shares no batch and awaits no lease, as when another load of the key waits for it.
     pub(crate) goes_alone: bool,
     /// Its caller waits, and may take the flight over: see `Succession`.
     pub(super) is_successor: bool,
@@ -51,7 +52,7 @@ pub(crate) struct Claim<K: Key, V: Value> {
     pub(super) is_delivered: AtomicBool,
 }
 
-impl<K: Key, V: Value> Claim<K, V> {
+impl<K: Key, V: Value> LoadClaim<K, V> {
     /// Any earlier claim on the key is revoked.
     pub(super) fn stake(
         engine: &Engine<K, V>,
@@ -62,9 +63,10 @@ impl<K: Key, V: Value> Claim<K, V> {
     ) -> Self {
         let runtime = (terms.runner == Runner::Task).then(|| engine.tasks.runtime()).flatten();
         let flight = Flight::new(terms, writer.now, engine.bookmark_tags(), runtime);
+        let is_barred = !engine.admits_load(hash);
         writer.edit_state(hash, &key, |_, state| {
             state.flight = Some(flight.clone());
-            state.retiming = None;
+            state.retiming = is_barred.then(|| Box::new(Retiming::over()));
             state.sweeps_ended = engine.sweeps_ended();
         });
         Self::new(engine, hash, key, flight)
@@ -147,21 +149,23 @@ impl<K: Key, V: Value> Claim<K, V> {
     /// Stores the answer unless a write has revoked the claim, and wakes the callers.
     pub(crate) fn land(&self, answer: Answer<V>, freshness: Option<Freshness>) {
         if let Some(engine) = self.unanswered() {
-            self.land_in(&engine, answer, freshness);
+            self.land_in(&engine, answer, freshness, Expiry::DEFAULT);
         }
     }
 
-    /// For a caller that has the engine at hand: threads contend for its reference count.
+    /// For a caller that has the engine at hand: threads contend for its reference count. `expiry`
+    /// is for a value that has no `freshness`.
     pub(super) fn land_in(
         &self,
         engine: &Engine<K, V>,
         answer: Answer<V>,
         freshness: Option<Freshness>,
+        expiry: Expiry,
     ) {
         let until = freshness.map_or(NEVER, |freshness| freshness.until);
         let store = |answer| {
             catch_unwind(AssertUnwindSafe(|| match answer {
-                Ok(Some(value)) => Ok(Some(self.store(engine, value, freshness))),
+                Ok(Some(value)) => Ok(Some(self.store(engine, value, freshness, expiry))),
                 Ok(None) => self.store_absence(engine, Ok(()), until),
                 Err(error) => self.store_absence(engine, Err(error), until),
             }))
@@ -178,10 +182,12 @@ impl<K: Key, V: Value> Claim<K, V> {
 
     /// Counts a failed load and lands its error, unless it has been answered already.
     pub(crate) fn fail(&self, error: Error) {
-        if let Some(engine) = self.unanswered() {
+        if Pass::is(&error) {
+            self.abandon(error);
+        } else if let Some(engine) = self.unanswered() {
             engine.counters.add(Counter::LoadErrors, 1);
             if !self.flight.succession.get().is_some_and(|rest| rest.drops_error()) {
-                self.land_in(&engine, Err(error), None);
+                self.land_in(&engine, Err(error), None, Expiry::DEFAULT);
             }
         }
     }
@@ -223,12 +229,18 @@ impl<K: Key, V: Value> Claim<K, V> {
         (now < state.load_deadline() && !engine.load_overlaps_a_sweep(state)).then_some(state)
     }
 
-    fn store(&self, engine: &Engine<K, V>, value: V, freshness: Option<Freshness>) -> Slot<V> {
+    fn store(
+        &self,
+        engine: &Engine<K, V>,
+        value: V,
+        freshness: Option<Freshness>,
+        expiry: Expiry,
+    ) -> Slot<V> {
         let (hash, key, kept) = (self.hash, self.key.clone(), value.clone());
         let Freshness { age, mut until } = freshness.unwrap_or(Freshness { age: 0, until: NEVER });
         let mut limits = match freshness {
             Some(_) => Limits::until(until),
-            None => engine.limits(Expiry::DEFAULT, &key, &value),
+            None => engine.limits(expiry, &key, &value),
         };
         let share = engine.share(&key, &value);
         let mut new;
@@ -354,7 +366,7 @@ impl<K: Key, V: Value> Claim<K, V> {
     }
 }
 
-impl<K: Key, V: Value> Drop for Claim<K, V> {
+impl<K: Key, V: Value> Drop for LoadClaim<K, V> {
     fn drop(&mut self) {
         if !self.flight.outcome.initialized() && !self.hand_on() {
             self.abandon(match std::thread::panicking() {

@@ -12,14 +12,15 @@ use std::sync::atomic::Ordering::SeqCst;
 use tokio::sync::oneshot;
 
 use super::chain::{Callers, Chain, Step};
+use super::landing::{Landing, TaskEnd};
 use super::waiter::{Staked, Waiter};
-use super::{Claim, Purpose, Reader, Relay, Source};
+use super::{LoadClaim, Purpose, Reader, Relay, Source};
 use crate::clock::{MILLISECOND, Tick};
-use crate::engine::{Engine, Flight, KeyState, Runner, Slot, Terms};
+use crate::engine::{Engine, Flight, Runner, Slot, Terms};
 use crate::hash::KeyHash;
 use crate::pace::{charge_next_call, cooperate_briefly};
 use crate::stats::Counter;
-use crate::{Error, Key, Value};
+use crate::{Error, Expiry, Key, Value};
 
 /// An init that takes this long is no brief call, and spends a whole unit of Tokio's budget.
 const SLOW_INIT: Tick = MILLISECOND / 10;
@@ -27,13 +28,13 @@ const SLOW_INIT: Tick = MILLISECOND / 10;
 /// A source whose load is its caller's init.
 pub(crate) trait InitSource<K: Key, V: Value>: Source {
     /// Decides who lands the claim.
-    fn lead(&self, _: &Engine<K, V>, claim: Claim<K, V>, _: Purpose) -> Lead<K, V> {
+    fn lead(&self, _: &Engine<K, V>, claim: LoadClaim<K, V>, _: Purpose) -> Lead<K, V> {
         Lead::Caller(claim)
     }
 }
 
 pub(crate) enum Lead<K: Key, V: Value> {
-    Caller(Claim<K, V>),
+    Caller(LoadClaim<K, V>),
     /// It looks elsewhere first, and sends a handoff if it needs the init.
     #[cfg_attr(not(feature = "shared"), expect(dead_code))]
     Task(oneshot::Receiver<Handoff<V>>),
@@ -47,9 +48,6 @@ pub(crate) struct Handoff<V> {
     pub(crate) task_end: TaskEnd<V>,
 }
 
-/// Gets the caller's value as other nodes will read it. Its sender is dropped with the task.
-pub(crate) type TaskEnd<V> = oneshot::Receiver<V>;
-
 /// An init that fails with `E`, on a local table.
 pub(crate) struct Init<E, const BLOCKS: bool>(pub(crate) PhantomData<fn() -> E>);
 
@@ -60,35 +58,6 @@ impl<E: 'static, const BLOCKS: bool> Source for Init<E, BLOCKS> {
 }
 
 impl<K: Key, V: Value, E: 'static, const BLOCKS: bool> InitSource<K, V> for Init<E, BLOCKS> {}
-
-/// Where an init's answer goes. Dropping it unanswered lets a waiter take over.
-enum Landing<K: Key, V: Value> {
-    Claim(Claim<K, V>),
-    Relay(Relay<V>, Arc<Flight<V>>, TaskEnd<V>),
-}
-
-impl<K: Key, V: Value> Landing<K, V> {
-    fn flight(&self) -> &Arc<Flight<V>> {
-        match self {
-            Self::Claim(claim) => &claim.flight,
-            Self::Relay(_, flight, _) => flight,
-        }
-    }
-
-    /// Gives the value that the caller is to return, if that may differ from the one that it sent.
-    async fn send(self, engine: &Engine<K, V>, answer: Result<V, Error>) -> Option<V> {
-        match (self, answer) {
-            (Self::Claim(claim), Ok(value)) => claim.land_in(engine, Ok(Some(value)), None),
-            (Self::Claim(claim), Err(error)) => claim.fail(error),
-            (Self::Relay(relay, _, task_end), answer) => {
-                _ = relay.unbounded_send((0, answer.map(Some)));
-                drop(relay);
-                return task_end.await.ok();
-            }
-        }
-        None
-    }
-}
 
 impl<'a, K: Key, V: Value, S: InitSource<K, V>> Reader<'a, K, V, S> {
     /// With a source that blocks, and an init that is ready, it ends in its first poll.
@@ -134,39 +103,68 @@ impl<'a, K: Key, V: Value, S: InitSource<K, V>> Reader<'a, K, V, S> {
         };
         let (engine, hash) = (self.engine, self.engine.hash(&key));
         let error = match run(engine, key, &landing, init).await.map_err(Arc::new) {
-            Ok(value) => return Ok(landing.send(engine, Ok(value.clone())).await.unwrap_or(value)),
+            Ok(value) => return Ok(keep(engine, landing, value).await),
             Err(error) => error,
         };
         let flight = landing.flight().clone();
-        landing.send(engine, Err(Error::from_init(error.clone()))).await;
-        let fallback = old.or_else(|| self.stand_in(hash, &flight)).ok_or(error)?;
-        tracing::warn!(table = &*engine.name, "an init failed; another value answered");
-        Ok(fallback)
+        landing.send(engine, Err(Error::from_init(error.clone())), Expiry::DEFAULT).landed().await;
+        self.stand_in(old, hash, &flight).ok_or(error)
+    }
+
+    /// A `renew` for a source whose terms name `OwnError`. The error stays with its caller.
+    #[cfg(feature = "macros")]
+    pub(crate) async fn renew_with_own_error<E, F: Future<Output = Result<V, E>>>(
+        mut self,
+        key: K,
+        mut old: Option<V>,
+        init: impl FnOnce() -> F,
+    ) -> Result<V, E> {
+        let landing = match self.take_turn(&key, &mut old).await {
+            Continue(landing) => landing,
+            Break(result) => return Ok(sure(result)),
+        };
+        let (engine, hash) = (self.engine, self.engine.hash(&key));
+        let value = match run(engine, key, &landing, init).await {
+            Ok(value) => value,
+            // Nothing is awaited beside the error, so that it need not be `Send`.
+            Err(error) => {
+                let stand_in = self.stand_in(old, hash, landing.flight());
+                landing.send(engine, Err(super::OwnError::error()), Expiry::DEFAULT);
+                return stand_in.ok_or(error);
+            }
+        };
+        Ok(keep(engine, landing, value).await)
     }
 
     /// A value for a leader that failed. Its flight may have gone on under another.
-    fn stand_in(&self, hash: KeyHash, flight: &Arc<Flight<V>>) -> Option<V> {
-        let mut writer = self.engine.write(hash);
-        let stale = writer.state_of(hash, flight).and_then(KeyState::stale).map(Slot::value);
-        drop(writer);
-        let stale = stale.inspect(|_| _ = self.engine.counters.add(Counter::StaleServed, 1));
-        stale.or_else(|| self.answer(flight, flight.outcome.get()?, Slot::value).ok()?)
+    fn stand_in(&self, old: Option<V>, hash: KeyHash, flight: &Arc<Flight<V>>) -> Option<V> {
+        let engine = self.engine;
+        let stale = || {
+            let mut writer = engine.write(hash);
+            let stale = writer.state_of(hash, flight)?.stale()?.value();
+            engine.counters.add(Counter::StaleServed, 1);
+            Some(stale)
+        };
+        let landed = || self.answer(flight, flight.outcome.get()?, Slot::value).ok()?;
+        let value = old.or_else(stale).or_else(landed)?;
+        tracing::warn!(table = &*engine.name, "an init failed; another value answered");
+        Some(value)
     }
 
     /// Ends in the caller's result, or else in its turn to run its init.
-    async fn take_turn<E: Send + Sync + 'static>(
+    pub(super) async fn take_turn<E: Send + Sync + 'static>(
         &mut self,
         key: &K,
         old: &mut Option<V>,
     ) -> ControlFlow<Result<V, Arc<E>>, Landing<K, V>> {
         let (engine, terms) = (self.engine, self.source.terms());
-        let unstored = || Continue(Landing::Claim(Claim::revoked(engine, key.clone(), terms)));
+        let unstored = || Continue(Landing::Claim(LoadClaim::revoked(engine, key.clone(), terms)));
         // It goes round again if a store answers its miss with a value that is old.
         let mut is_old_in_store = false;
         loop {
             let (claim, purpose) = match old {
                 Some(old) => {
-                    match Claim::for_refresh(engine, key.clone(), terms, is_old_in_store) {
+                    match LoadClaim::for_refresh(engine, key.clone(), terms, is_old_in_store) {
                         Some(claim) => (claim, Purpose::Refresh),
                         None => return Break(Ok(old.clone())),
                     }
@@ -202,6 +200,10 @@ impl<'a, K: Key, V: Value, S: InitSource<K, V>> Reader<'a, K, V, S> {
         let mut seeker = self.seeker();
         loop {
             let mut waiter = match Waiter::join_or_claim(self.engine, key.clone(), &seeker) {
+                (mut waiter, None) if seeker.is_passed && waiter.has_joined => {
+                    let claim = waiter.lead_as_well(key, seeker.own);
+                    return (waiter, Some(claim));
+                }
                 (waiter, None) => waiter,
                 claimed => return claimed,
             };
@@ -226,6 +228,12 @@ impl<'a, K: Key, V: Value, S: InitSource<K, V>> Reader<'a, K, V, S> {
     }
 }
 
+/// Lands a leader's value, and gives the one that it is to return.
+async fn keep<K: Key, V: Value>(engine: &Engine<K, V>, landing: Landing<K, V>, value: V) -> V {
+    let sent = landing.send(engine, Ok(value.clone()), Expiry::DEFAULT);
+    sent.landed().await.unwrap_or(value)
+}
+
 /// Runs an init as the next step of the current chain, and counts it.
 async fn run<K: Key, V: Value, F: Future>(
     engine: &Engine<K, V>,
@@ -233,11 +241,7 @@ async fn run<K: Key, V: Value, F: Future>(
     landing: &Landing<K, V>,
     init: impl FnOnce() -> F,
 ) -> F::Output {
-    let started = match landing {
-        Landing::Claim(claim) => claim.flight.led_since(),
-        // Asking the store was no part of the load.
-        Landing::Relay(..) => engine.clock.now(),
-    };
+    let started = landing.started(engine);
     let counters = &engine.counters;
     let caller = Callers::one(Chain::current());
     let step = Step::new(caller, engine.id(), [key].into(), [&**landing.flight()]);

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use tokio::runtime::Handle;
 use tracing::Span;
 
-use super::Claim;
+use super::LoadClaim;
 use super::chain::Chain;
 use super::queue::Nesting;
 use crate::clock::{self, Tick};
@@ -27,7 +27,7 @@ pub(crate) enum Purpose {
 /// Claims that were staked together, and what their loads inherit from the caller. Its keys go by
 /// their position in `claims`.
 pub(crate) struct Job<K: Key, V: Value> {
-    pub(crate) claims: SmallVec<[Claim<K, V>; 1]>,
+    pub(crate) claims: SmallVec<[LoadClaim<K, V>; 1]>,
     pub(crate) purpose: Purpose,
     pub(super) runtime: Handle,
     /// Its loads go through the table's queue. Otherwise they start at once.
@@ -43,7 +43,7 @@ impl<K: Key, V: Value> Job<K, V> {
     /// `None` with no claims, or with no runtime. Dropping the claims then tells their callers so.
     pub(crate) fn new(
         engine: &Engine<K, V>,
-        claims: impl IntoIterator<Item = Claim<K, V>>,
+        claims: impl IntoIterator<Item = LoadClaim<K, V>>,
         purpose: Purpose,
     ) -> Option<Arc<Self>> {
         let mut rest = claims.into_iter();

@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::future::select;
 use tokio::runtime::Handle;
 
-use super::Claim;
+use super::LoadClaim;
 use super::waiter::{Waiter, landed};
 use crate::clock::{self, NEVER, Tick, Waited, within};
 use crate::engine::{Failure, KeyState, Outcome, Runner, Slot};
@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, Key, Value};
 impl<K: Key, V: Value> Waiter<'_, K, V> {
     /// Gives the successor's claim if it is now to lead. Otherwise the waiter's flight has landed,
     /// or has been swapped for one that has.
-    pub(super) async fn keep_time(&mut self) -> Option<Claim<K, V>> {
+    pub(super) async fn keep_time(&mut self) -> Option<LoadClaim<K, V>> {
         if self.flight.terms.runner == Runner::Task {
             self.keep_time_for_task().await;
             return None;
@@ -64,7 +64,7 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
         self.has_another_runtime() && self.flight.runtime.as_ref().is_some_and(question)
     }
 
-    async fn keep_time_for_init(&mut self) -> Option<Claim<K, V>> {
+    async fn keep_time_for_init(&mut self) -> Option<LoadClaim<K, V>> {
         let (engine, hash) = (self.engine, self.hash);
         let (mut since, mut has_deferred) = (self.flight.started, false);
         loop {
@@ -79,7 +79,6 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
             }
 
             let mut writer = engine.write(hash);
-            let (now, stands) = (writer.now, writer.state_of(hash, flight).is_some());
             // A successor has taken over meanwhile. Other waiters allow for that only once, since
             // no vacancy comes to them.
             if is_overdue
@@ -90,12 +89,10 @@ impl<K: Key, V: Value> Waiter<'_, K, V> {
                 (since, has_deferred, is_overdue) = (flight.led_since(), true, false);
             }
             if is_overdue || self.successor.is_some() && flight.succession().is_vacant() {
-                if let Some(mut claim) = self.successor.take_if(|_| stands) {
-                    claim.is_successor = false;
-                    flight.succession().promote_successor(now);
-                    return Some(*claim);
+                if let Some(claim) = self.promote(&mut writer) {
+                    return Some(claim);
                 }
-                writer.end_flight(hash, flight);
+                writer.end_flight(hash, &self.flight);
                 drop(writer);
                 let error = Error::timed_out(engine.loading.timeout);
                 self.stand_in(Err(Failure::new(error, None)));

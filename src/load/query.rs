@@ -11,10 +11,10 @@ use tracing::Instrument;
 
 use super::chain::{Callers, Chain, Keys, Step};
 use super::loader::Values;
-use super::{Call, Claim};
+use super::{Call, LoadClaim, Relayed};
 use crate::pace::cooperate;
 use crate::stats::Counter;
-use crate::{Error, Key, Value};
+use crate::{Error, Expiry, Key, Value};
 
 pub(super) type Loaded<V> = Result<Values<V>, Error>;
 
@@ -36,7 +36,7 @@ impl<K: Key, V: Value> Clone for Part<'_, K, V> {
 }
 
 impl<'a, K: Key, V: Value> Part<'a, K, V> {
-    pub(super) fn claims(self) -> impl Iterator<Item = &'a Claim<K, V>> {
+    pub(super) fn claims(self) -> impl Iterator<Item = &'a LoadClaim<K, V>> {
         self.positions.iter().map(|position| &self.call.job.claims[*position])
     }
 
@@ -112,7 +112,13 @@ pub(super) async fn deliver<K: Key, V: Value>(parts: &[Part<'_, K, V>], mut load
                     Err(error) => Err(error.clone()),
                 };
                 match (answer, &call.relay) {
-                    (answer, Some(relay)) => _ = relay.unbounded_send((position, answer)),
+                    (answer, Some(relay)) => {
+                        _ = relay.unbounded_send(Relayed {
+                            position,
+                            answer,
+                            expiry: Expiry::DEFAULT,
+                        });
+                    }
                     (Ok(found), None) => claim.land(Ok(found), None),
                     (Err(error), None) => claim.fail(error),
                 }

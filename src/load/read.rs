@@ -10,7 +10,7 @@ use foldhash::fast::RandomState;
 
 use super::seeker::Seeker;
 use super::waiter::Waiter;
-use super::{Answer, Claim, Job, Purpose, Source, TaskSource};
+use super::{Answer, Job, LoadClaim, Purpose, Source, TaskSource};
 use crate::engine::{Engine, Failure, Flight, Guarantee, Outcome, Slot};
 use crate::hash::Query;
 use crate::pace::{cooperate, cooperate_briefly};
@@ -205,16 +205,16 @@ impl<'a, K: Key, V: Value, S: TaskSource<K, V>> Reader<'a, K, V, S> {
         self.start(claims, Purpose::Miss);
     }
 
-    /// Starts background loads of those `keys` that need one: see `Claim::for_refresh`.
+    /// Starts background loads of those `keys` that need one: see `LoadClaim::for_refresh`.
     #[cold]
     pub(crate) fn refresh(&mut self, keys: impl IntoIterator<Item = K>, are_old: bool) {
         let (engine, terms) = (self.engine, self.source.terms());
         let claims =
-            keys.into_iter().filter_map(|key| Claim::for_refresh(engine, key, terms, are_old));
+            keys.into_iter().filter_map(|key| LoadClaim::for_refresh(engine, key, terms, are_old));
         self.start(claims, Purpose::Refresh);
     }
 
-    fn start(&mut self, claims: impl IntoIterator<Item = Claim<K, V>>, purpose: Purpose) {
+    fn start(&mut self, claims: impl IntoIterator<Item = LoadClaim<K, V>>, purpose: Purpose) {
         if let Some(job) = Job::new(self.engine, claims, purpose) {
             self.source.start(self.engine, job);
         }

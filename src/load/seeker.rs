@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::unshared::is_unshared;
 use crate::clock::{NEVER, Tick};
 use crate::engine::{Flight, Guarantee, Runner, Terms};
 use crate::tags::ShortMark;
@@ -20,6 +21,8 @@ pub(super) struct Seeker {
     mark: ShortMark,
     /// Only the first flight that it finds can have begun before it did.
     has_waited: bool,
+    /// A load has left it to load for itself, so it waits for no other.
+    pub(super) is_passed: bool,
     /// When it gives up. It is set once a load has let it down, so that the next takes it no
     /// further than the first could have.
     pub(super) deadline: Tick,
@@ -28,7 +31,15 @@ pub(super) struct Seeker {
 impl Seeker {
     pub(super) fn new(own: Terms, mark: ShortMark) -> Self {
         let least = own.guarantee.min(Guarantee::Loads);
-        Self { own, least, foreign_errors: 0, mark, has_waited: false, deadline: NEVER }
+        Self {
+            own,
+            least,
+            foreign_errors: 0,
+            mark,
+            has_waited: false,
+            is_passed: false,
+            deadline: NEVER,
+        }
     }
 
     pub(super) fn joins(&self, flight: Terms) -> bool {
@@ -52,6 +63,7 @@ impl Seeker {
             // The init was cancelled, panicked or ran out of time.
             Err(failure) if flight.terms.is_init() && failure.error.of_init().is_none() => {}
             Err(_) if !flight.terms.fails_like(self.own) => self.foreign_errors += 1,
+            Err(failure) if is_unshared(failure) => self.is_passed = true,
             Err(_) if has_joined && flight.fails_with_others.load(SeqCst) => {}
             _ => return true,
         }

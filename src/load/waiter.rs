@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use tokio::runtime::Handle;
 
 use super::chain::{Chain, Circle, Wait};
-use super::claim::Claim;
+use super::claim::LoadClaim;
 use super::seeker::Seeker;
 use crate::clock::{self, NEVER, Tick, current_runtime};
 use crate::engine::{Engine, Failure, Flight, Guarantee, KeyState, Outcome, Runner, Terms, Writer};
@@ -33,12 +33,12 @@ pub(super) struct Waiter<'a, K: Key, V: Value> {
     /// It found a stale value, and `stale_if_slow` may let it return that.
     pub(super) has_stale: bool,
     /// It is there if the caller's own init could take the flight over.
-    pub(super) successor: Option<Box<Claim<K, V>>>,
+    pub(super) successor: Option<Box<LoadClaim<K, V>>>,
     /// It may be there if the caller is itself a load.
     nested: Option<Arc<Wait>>,
 }
 
-pub(super) type Staked<'a, K, V> = (Waiter<'a, K, V>, Option<Claim<K, V>>);
+pub(super) type Staked<'a, K, V> = (Waiter<'a, K, V>, Option<LoadClaim<K, V>>);
 
 impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
     fn new(engine: &'a Engine<K, V>, hash: KeyHash, flight: Arc<Flight<V>>) -> Self {
@@ -66,7 +66,7 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
         let (hash, chain, own) = (engine.hash(&key), Chain::current(), seeker.own);
         let known = |outcome| (Self::new(engine, hash, landed(own, None, outcome)), None);
         let is_cycle = chain.is_loading(engine.id(), &key);
-        let mut goes_alone = chain.has_merged(engine.id(), &key);
+        let mut goes_alone = seeker.is_passed || chain.has_merged(engine.id(), &key);
         loop {
             let mut writer = engine.write_at(hash, engine.clock.recent());
             let now = writer.now;
@@ -97,8 +97,8 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
             };
             let is_peer =
                 own.is_init() && own.runner == flight.terms.runner && own.fails_like(flight.terms);
-            let successor =
-                is_peer.then(|| Box::new(Claim::as_successor(engine, hash, key.clone(), flight)));
+            let successor = is_peer
+                .then(|| Box::new(LoadClaim::as_successor(engine, hash, key.clone(), flight)));
             flight.is_joined.store(true, SeqCst);
             let mut waiter = Self::new(engine, hash, flight.clone());
             waiter.has_joined = true;
@@ -116,7 +116,7 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
                 Ok(()) => return (waiter, None),
                 // As when an init asks for its own key, the inner one runs and is not stored.
                 Err(Circle::Direct) if own.is_init() => {
-                    let mut claim = Claim::revoked(engine, key, own);
+                    let mut claim = LoadClaim::revoked(engine, key, own);
                     claim.goes_alone = true;
                     return (Self::new(engine, hash, claim.flight.clone()), Some(claim));
                 }
@@ -151,9 +151,30 @@ impl<'a, K: Key, V: Value> Waiter<'a, K, V> {
         own: Terms,
         goes_alone: bool,
     ) -> Staked<'a, K, V> {
-        let mut claim = Claim::stake(engine, writer, hash, key, own);
+        let mut claim = LoadClaim::stake(engine, writer, hash, key, own);
         claim.goes_alone = goes_alone;
         (Self::new(engine, hash, claim.flight.clone()), Some(claim))
+    }
+
+    /// For a caller that has joined a flight and is not to wait. It becomes one more leader if it
+    /// can, and then the first value stands. Otherwise its value is not stored.
+    pub(super) fn lead_as_well(&mut self, key: &K, own: Terms) -> LoadClaim<K, V> {
+        let mut writer = self.engine.write(self.hash);
+        let promoted = self.promote(&mut writer);
+        drop(writer);
+        let mut claim =
+            promoted.unwrap_or_else(|| LoadClaim::revoked(self.engine, key.clone(), own));
+        claim.goes_alone = true;
+        claim
+    }
+
+    /// Makes a successor a leader, unless its flight has been revoked.
+    pub(super) fn promote(&mut self, writer: &mut Writer<'_, K, V>) -> Option<LoadClaim<K, V>> {
+        writer.state_of(self.hash, &self.flight)?;
+        let mut claim = self.successor.take()?;
+        claim.is_successor = false;
+        self.flight.succession().promote_successor(writer.now);
+        Some(*claim)
     }
 
     fn keep_to(&mut self, deadline: Tick) {

@@ -14,7 +14,7 @@ use super::fetch::{Fallback, Fetch};
 use super::node::Node;
 use crate::engine::{Engine, Guarantee, Runner, Terms};
 use crate::load::{
-    Claim, Dispatcher, Handoff, InitSource, Job, Lead, Load, Purpose, Source, TaskSource,
+    Dispatcher, Handoff, InitSource, Job, Lead, Load, LoadClaim, Purpose, Source, TaskSource,
     UserLoader,
 };
 use crate::store::codec::Serde;
@@ -54,7 +54,7 @@ impl<'a, K, V, E> Handover<'a, K, V, InitClosure<E>> {
 impl<K: Key + Serde, V: Value + Serde, E: 'static> InitSource<K, V>
     for Handover<'_, K, V, InitClosure<E>>
 {
-    fn lead(&self, engine: &Engine<K, V>, claim: Claim<K, V>, purpose: Purpose) -> Lead<K, V> {
+    fn lead(&self, engine: &Engine<K, V>, claim: LoadClaim<K, V>, purpose: Purpose) -> Lead<K, V> {
         let (fallback, handoff) = Fallback::to_caller();
         if let Some(job) = Job::new(engine, [claim], purpose) {
             Fetch::start(self.node, job, Some(fallback));

@@ -6,7 +6,8 @@ use crate::pace::run_in_slices;
 use crate::{Key, Value};
 
 impl<K: Key, V: Value> Table<K, V> {
-    /// Deletes the entries that `keep` says no to. No load that overlaps the call is kept.
+    /// Deletes the entries that `keep` says no to. No load that overlaps the call is kept, so
+    /// [`retain_keys`](Self::retain_keys) is better if the key is enough.
     ///
     /// An entry that is set anew after `keep` saw it stays, and one that is updated is shown again.
     /// `keep` holds up no read or write, and may make any call on the table but `retain`. Two calls
@@ -25,6 +26,27 @@ impl<K: Key, V: Value> Table<K, V> {
     #[doc(alias = "invalidate_entries_if")]
     pub async fn retain(&self, keep: impl FnMut(&K, &V) -> bool) {
         run_in_slices(self.engine.retain(keep)).await;
+    }
+
+    /// A [`retain`](Self::retain) that needs no value. It revokes the loads, and forgets the stale
+    /// values and remembered misses, of only the keys that `keep` says no to.
+    ///
+    /// `keep` also sees keys that are only loading, and may see a key again if it is loaded
+    /// meanwhile. It holds up no other call, and may make any. Cancelling it once it has begun
+    /// finishes the work at once, without yielding.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let pages = ebbcache::Table::<String, u32>::new();
+    /// pages.set("/ports/dover".into(), 1).await;
+    /// let loading = pages.get_or_claim("/tides").await.unwrap_err();
+    /// pages.retain_keys(|path| !path.starts_with("/ports/")).await;
+    /// loading.fill(2).await;
+    /// assert!(pages.contains("/tides") && !pages.contains("/ports/dover"));
+    /// # });
+    /// ```
+    pub async fn retain_keys(&self, keep: impl FnMut(&K) -> bool) {
+        run_in_slices(self.engine.retain_keys(keep)).await;
     }
 
     /// Deletes every entry. No load that overlaps the call is kept.

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use futures::FutureExt;
 
 use super::{SyncTable, Table};
-use crate::load::{Init, Reader, sure};
-use crate::{Key, Value};
+use crate::load::{Init, Pass, Reader, sure};
+use crate::{Claim, Key, Value};
 
 impl<K: Key, V: Value> Table<K, V> {
     /// The key's live value, or else the one that `init` gives, which is then stored. `init` runs
@@ -74,6 +74,39 @@ impl<K: Key, V: Value> Table<K, V> {
         E: Send + Sync + 'static,
     {
         Reader::new(&self.engine, Init::<E, false>(PhantomData)).read_or_init(key, init, identity)
+    }
+
+    /// The key's live value, or else a [`Claim`]: your turn to load it. It is a
+    /// [`get_or_init`](Self::get_or_init) for code that does not fit in a closure, and the same
+    /// settings apply. Unlike `get` and then `set`, it cannot store a value that has been
+    /// invalidated meanwhile.
+    ///
+    /// While another caller holds the key's claim, it waits for that caller's value, for up to
+    /// [`load_timeout`](crate::Builder::load_timeout). So does a call from the holder itself.
+    /// Cancelling it has no effect.
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let tides = ebbcache::Table::<String, u32>::new();
+    /// let height = match tides.get_or_claim("dover").await {
+    ///     Ok(height) => height,
+    ///     Err(claim) => {
+    ///         let height = 4; // Your query.
+    ///         claim.fill(height).await;
+    ///         height
+    ///     }
+    /// };
+    /// assert_eq!(tides.get_or_claim("dover").await.ok(), Some(height));
+    /// # });
+    /// ```
+    #[inline]
+    #[doc(alias("get_value_or_guard", "get_value_or_guard_async"))]
+    pub fn get_or_claim<Q>(&self, key: &Q) -> impl Future<Output = Result<V, Claim<K, V>>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + Sync + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        Reader::new(&self.engine, Init::<Pass, false>(PhantomData)).read_or_claim(key)
     }
 }
 

@@ -216,6 +216,19 @@ impl<K: Key, V: Value> SyncTable<'_, K, V> {
         self.engine.retain(keep).for_each(drop);
     }
 
+    /// Deletes the keys that `keep` says no to: see [`Table::retain_keys`].
+    ///
+    /// ```
+    /// let table = ebbcache::Table::new();
+    /// table.sync().set("tide", 4);
+    /// table.sync().set("wind", 9);
+    /// table.sync().retain_keys(|name| name.starts_with('w'));
+    /// assert!(table.contains("wind") && !table.contains("tide"));
+    /// ```
+    pub fn retain_keys(&self, keep: impl FnMut(&K) -> bool) {
+        self.engine.retain_keys(keep).for_each(drop);
+    }
+
     /// Deletes every entry: see [`Table::clear`].
     ///
     /// ```

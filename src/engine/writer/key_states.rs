@@ -32,7 +32,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     pub(crate) fn state(&mut self, hash: KeyHash, key: &K) -> Option<&KeyState<K, V>> {
         self.reap_states(hash);
         let budget = self.effects.engine.budget.get();
-        let state = self.states()?.find(hash.wide(), |state| state.key == *key)?;
+        let state = self.states()?.get(hash.wide(), |state| state.key == *key)?;
         budget.inspect(|budget| _ = budget.touch(state.reservation));
         Some(state)
     }
@@ -90,7 +90,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             && let Some(mut state) = self.take_state(hash, |state| key.is(&state.key))
         {
             state.forget();
-            // A pause that belongs to no entry stays: see `Claim::for_refresh`.
+            // A pause that belongs to no entry stays: see `LoadClaim::for_refresh`.
             let paused_until = if entry_has_state.is_none() { state.paused_until } else { 0 };
             self.put_state(KeyState { flight: None, is_computing: false, paused_until, ..state });
         }
@@ -133,7 +133,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         flight: &Arc<Flight<V>>,
     ) -> Option<&KeyState<K, V>> {
         self.reap_states(hash);
-        self.states()?.find(hash.wide(), |state| state.has(flight))
+        self.states()?.get(hash.wide(), |state| state.has(flight))
     }
 
     /// A pause in refreshing goes with its entry.
@@ -208,7 +208,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         wanted: impl Fn(&KeyState<K, V>) -> bool,
     ) -> Option<KeyState<K, V>> {
         let is_wanted = |state: &KeyState<K, V>| state.hash == hash && wanted(state);
-        let (state, _) = self.states()?.find_entry(hash.wide(), is_wanted).ok()?.remove();
+        let state = self.states()?.remove_entry(hash.wide(), is_wanted)?;
         self.hide(state.reservation, u64::wrapping_neg);
         self.has_taken_a_state = true;
         Some(state)
@@ -258,7 +258,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         if !self.effects.shard.has_states.load(Relaxed) {
             self.effects.shard.has_states.store(true, Relaxed);
         }
-        self.side().states.insert_unique(hash.wide(), state, |state| state.hash.wide());
+        self.side().states.insert(hash.wide(), state, |state| state.hash.wide());
         if deadline != NEVER {
             self.file_timer(hash, deadline);
         }

@@ -6,6 +6,7 @@
 
 mod entries;
 mod key_states;
+mod listing;
 mod tagging;
 mod timing;
 mod updates;

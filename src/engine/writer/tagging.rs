@@ -70,7 +70,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         let is_its_stale = |state: &KeyState<K, V>| {
             state.stale.is_some() && catch_panic(table, || state.key == *key) == Some(true)
         };
-        if self.states().and_then(|states| states.find(hash.wide(), is_its_stale)).is_none() {
+        if self.states().and_then(|states| states.get(hash.wide(), is_its_stale)).is_none() {
             self.untag(hash, key);
         }
     }

@@ -9,7 +9,7 @@ use super::fallback::Fallback;
 use super::task::{Fetch, NOT_KEPT};
 use crate::clock::Tick;
 use crate::expiry::Fixed;
-use crate::load::Answer;
+use crate::load::Relayed;
 use crate::remote::UNPROVED_LIFE;
 use crate::shared::limits::stored_expiry;
 use crate::shared::pacing::CallGroup;
@@ -31,16 +31,16 @@ struct LoadedAnswer<V> {
 
 /// The answers that have not landed. They outlive a fill that runs out of time.
 pub(super) struct Unfilled<V> {
-    waiting: UnboundedReceiver<(usize, Answer<V>)>,
+    waiting: UnboundedReceiver<Relayed<V>>,
     sending: Vec<LoadedAnswer<V>>,
 }
 
 impl<V> Unfilled<V> {
-    pub(super) fn new(waiting: UnboundedReceiver<(usize, Answer<V>)>) -> Self {
+    pub(super) fn new(waiting: UnboundedReceiver<Relayed<V>>) -> Self {
         Self { waiting, sending: Vec::new() }
     }
 
-    fn next_ready(&mut self) -> Option<(usize, Answer<V>)> {
+    fn next_ready(&mut self) -> Option<Relayed<V>> {
         self.waiting.next().now_or_never().flatten()
     }
 }
@@ -52,8 +52,8 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
             let mut group = CallGroup::default();
             let mut failed = Vec::new();
             let mut next = Some(first);
-            while let Some((position, answer)) = next {
-                match answer.map(|value| self.encode(position, value)) {
+            while let Some(Relayed { position, answer, expiry }) = next {
+                match answer.map(|value| self.encode(position, value, expiry)) {
                     Ok(loaded) if self.leases.leased_at(&self.keys[position]).is_some() => {
                         group.push(loaded.bytes.len(), ());
                         unfilled.sending.push(loaded);
@@ -73,9 +73,9 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
 
     /// Answers the callers with what was loaded, and keeps none of it.
     pub(super) fn land_unfilled(&self, mut unfilled: Unfilled<V>) {
-        while let Some((position, answer)) = unfilled.next_ready() {
+        while let Some(Relayed { position, answer, expiry }) = unfilled.next_ready() {
             match answer {
-                Ok(value) => unfilled.sending.push(self.encode(position, value)),
+                Ok(value) => unfilled.sending.push(self.encode(position, value, expiry)),
                 Err(error) => self.job.claims[position].fail(error),
             }
         }
@@ -85,13 +85,13 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
     }
 
     /// A value that cannot be stored is filled as one that is born expired, which frees its lease.
-    fn encode(&self, position: usize, value: Option<V>) -> LoadedAnswer<V> {
+    fn encode(&self, position: usize, value: Option<V>, asked: Expiry) -> LoadedAnswer<V> {
         let bare =
             |value| LoadedAnswer { position, value, bytes: Vec::new(), expiry: StoredExpiry::OVER };
         let engine = self.node.engine.upgrade().filter(|_| self.has_stored_keys);
         let (Some(found), Some(engine)) = (&value, engine) else { return bare(value) };
         let key = &self.job.claims[position].key;
-        let mut expiry = engine.rules.choose(Expiry::DEFAULT, Some((key, found)));
+        let mut expiry = engine.rules.choose(asked, Some((key, found)));
         if expiry.fixed == Fixed::TablesChoice && expiry.idle.is_none() {
             expiry = LOADED_LIFE.into();
         }
@@ -132,12 +132,14 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
         }
     }
 
-    /// `accepted` is `None` if the store had no say. A brief copy then shields the source.
+    /// `accepted` is `None` if the store had no say. A brief copy then shields the source, unless
+    /// the value is a user's claim's.
     fn finish(&self, loaded: LoadedAnswer<V>, sent: Tick, accepted: Option<bool>) {
         let expiry = if loaded.value.is_some() { loaded.expiry } else { StoredExpiry::ENDLESS };
         let until = match (accepted, self.node.copy_deadline(sent, expiry)) {
             (Some(true), until) => until,
             (Some(false), _) => NOT_KEPT,
+            (None, _) if self.is_for_claim() => NOT_KEPT,
             (None, until) => until.min(sent + UNPROVED_LIFE),
         };
         let for_caller = loaded.value.as_ref().filter(|_| self.is_for_init()).cloned();

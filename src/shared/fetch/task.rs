@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::fallback::Fallback;
 use crate::clock::Tick;
-use crate::engine::{Engine, Guarantee, Terms};
-use crate::load::{Answer, Freshness, Job, Source, TaskSource};
+use crate::engine::{Engine, Guarantee, Runner, Terms};
+use crate::load::{Answer, Freshness, Job, Pass, Source, TaskSource};
 use crate::shared::leases::Leases;
 use crate::shared::node::Node;
 use crate::stats::Counter;
@@ -104,6 +104,10 @@ impl<K: Key + Serde, V: Value + Serde> Fetch<K, V> {
     /// No fault of the store or the codec fails an init.
     pub(super) fn is_for_init(&self) -> bool {
         self.job.claims[0].flight.terms.is_init()
+    }
+
+    pub(super) fn is_for_claim(&self) -> bool {
+        self.job.claims[0].flight.terms.fails_like(Terms::of_init::<Pass>(Runner::Caller))
     }
 
     /// Logs a fault that the caller does not see.
