@@ -29,6 +29,9 @@
 //! | keep values in memory | [`Table`], and its settings on [`Builder`] |
 //! | make them expire | [`Expiry`] |
 //! | run your own code on a miss, as moka's `try_get_with` does | [`Table::get_or_try_init`] |
+//! | load in code that does not fit in a closure | [`Table::get_or_claim`] |
+//! | cache a function's results | `#[memoize]`, with the `macros` feature |
+//! | bound its memory | [`Builder::max_bytes`] |
 //! | have the table fetch what it misses | [`Builder::loader_fn`], [`LoadingTable`] |
 //! | hear of changes, as moka's eviction listener does | [`Table::subscribe_filtered`], [`Event`] |
 //! | call it from code that is not async | [`Table::sync`] |
@@ -50,7 +53,7 @@
 //! | *live* | An entry is live until it expires or is removed. |
 //! | *look* | A read that counts nothing and extends no life, such as [`Table::peek`]. |
 //! | *expirer* | The task that removes a table's expired entries. |
-//! | *budget* | The most entries, or the most weight, that a table holds. |
+//! | *budget* | The most entries, bytes or weight that a table holds. |
 //! | *load* | One fetch of a missing value. A *loader* runs it in a task, and an *init* in the caller. |
 //! | *revoke* | A write revokes its key's running load, so the table does not keep that value. |
 //! | *stale* | An expired value that answers because its load failed or is slow. |
@@ -81,11 +84,14 @@ mod events;
 mod eviction;
 mod expiry;
 mod hash;
+mod hash_tables;
 #[cfg(feature = "shared")]
 mod link;
 mod load;
 #[cfg(doctest)]
 mod manual;
+#[cfg(feature = "macros")]
+mod memo;
 #[cfg(test)]
 mod model;
 #[cfg(feature = "metrics")]
@@ -106,7 +112,16 @@ mod tags;
 mod tasks;
 
 pub use async_trait::async_trait;
+#[cfg(feature = "macros")]
+#[doc = include_str!("memo/memoize.md")]
+pub use ebbcache_macros::memoize;
 pub use equivalent::Equivalent;
+
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub mod __memo {
+    pub use crate::memo::*;
+}
 
 pub use bounds::{Key, Value};
 pub use builder::{Builder, NoLoader, WithLoader};

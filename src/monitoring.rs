@@ -37,9 +37,10 @@ const COUNTERS: [Metric; 15] = [
     }),
 ];
 
-const GAUGES: [(&str, &str); 3] = [
+const GAUGES: [(&str, &str); 4] = [
     ("ebbcache_entries", "Entries in memory"),
     ("ebbcache_weight", "Their total weight"),
+    ("ebbcache_budget", "The most that they may weigh, or 0 with no bound"),
     ("ebbcache_store_queue_depth", "Keys whose callers wait for the store"),
 ];
 
@@ -89,8 +90,8 @@ pub fn report_metrics() {
     TABLES.lock().retain_mut(|table| {
         let size = sizes.entry(table.name.clone()).or_default();
         let Some(engine) = table.engine.upgrade() else { return false };
-        let TableInfo { stats, len, weight, .. } = engine.info(&table.name);
-        let own = [len as u64, weight, engine.counters().queue_depth()];
+        let TableInfo { stats, len, weight, budget, .. } = engine.info(&table.name);
+        let own = [len as u64, weight, budget.unwrap_or(0), engine.counters().queue_depth()];
         held.push(engine);
         *size = std::array::from_fn(|gauge| size[gauge].saturating_add(own[gauge]));
         let before = table.exported.replace(stats).unwrap_or_default();

@@ -8,7 +8,8 @@ use crossbeam_utils::CachePadded;
 
 use crate::sync::{known_thread_number, thread_number};
 
-/// A table's counters since it was built. They are exact.
+/// A table's counters since it was built. They are exact. With the `shared` feature they are
+/// `Serialize`.
 ///
 /// ```
 /// # tokio_test::block_on(async {
@@ -21,6 +22,7 @@ use crate::sync::{known_thread_number, thread_number};
 /// # });
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "shared", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// Reads and touches that found a live entry.
@@ -217,6 +219,7 @@ impl Counters {
 
 /// A named table's size and counters.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "shared", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct TableInfo {
     /// The name that the cache knows it by.
@@ -225,6 +228,8 @@ pub struct TableInfo {
     pub len: usize,
     /// See [`Table::weight`](crate::Table::weight).
     pub weight: u64,
+    /// See [`Table::budget`](crate::Table::budget).
+    pub budget: Option<u64>,
     /// See [`Table::stats`](crate::Table::stats).
     pub stats: Stats,
 }

@@ -12,7 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["database", "link", "shared"],
     &["store"],
     &["remote"],
-    &["cache"],
+    &["cache", "memo"],
     &["builder", "table_handle"],
     &["monitoring"],
     &["table"],
@@ -20,7 +20,7 @@ const LAYERS: &[&[&str]] = &[
     &["engine"],
     &["events", "eviction", "tags"],
     &["expiry"],
-    &["entry", "pace", "stalls", "stats", "tasks"],
+    &["entry", "pace", "stalls", "stats", "tasks", "hash_tables"],
     &["backoff", "bounds", "catch_panic", "clock", "error", "hash", "sync"],
 ];
 

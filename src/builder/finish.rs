@@ -14,7 +14,11 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
             tracing::warn!(table = self.settings.name, "`{setting}` does nothing without {needs}");
         }
         let settings = &mut self.settings;
-        if settings.has_loader && settings.max_weight.is_none() && !settings.rules.ends_entries() {
+        let is_weighted = settings.max_weight.is_some() || settings.max_bytes.is_some();
+        if (settings.has_loader || settings.is_memoized)
+            && !is_weighted
+            && !settings.rules.ends_entries()
+        {
             settings.max_entries.get_or_insert(LOADED_ENTRIES);
         }
         let table = Table::with_settings(self.settings);

@@ -20,8 +20,8 @@ impl<K: Key, V: Value> Engine<K, V> {
             let states = Vec::from_iter(std::mem::take(&mut side.states));
             let mut timed = Vec::new();
             if let Some(tagging) = &self.tagging {
-                let stale = states.iter().filter_map(|state| state.stale.as_deref());
-                let held = entries.iter().chain(stale);
+                let stale = states.iter().filter_map(|state| Some((&state.key, state.stale()?)));
+                let held = entries.iter().map(|(key, slot)| (key, slot)).chain(stale);
                 let wanted =
                     held.map(|(key, slot)| (key, (tagging.tags_of)(key, &slot.value).unwrap()));
                 let wanted =
@@ -39,7 +39,8 @@ impl<K: Key, V: Value> Engine<K, V> {
                 assert!(!slot.meta.has(Flag::UsesFull) || is_full(), "its hits go uncounted");
                 len += 1;
                 timed.push((slot.hash, slot.meta.deadline()));
-                let share = self.share(&key, &slot.value);
+                let label = super::writer::label(self.tagging.as_ref(), &key, &slot.value);
+                let share = self.full_share(self.share(&key, &slot.value), &slot.meta, &label);
                 assert_eq!(slot.reservation.is_pinned(), share.is_pinned);
                 match share.is_pinned {
                     true => pinned.push((slot.reservation, share.weight)),

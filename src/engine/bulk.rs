@@ -146,10 +146,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         });
         let shedding =
             from_fn(|| Some(self.shed(ENTRIES_PER_YIELD)).filter(|evicted| *evicted > 0));
-        let mut steps = scopeguard::guard(reaping.chain(reserving).chain(shedding), |rest| {
+        let mut steps = scopeguard::guard(reaping.chain(reserving).chain(shedding), move |rest| {
             rest.for_each(drop);
             self.lacks_reservations.store(false, SeqCst);
             self.resizes_running.fetch_sub(1, SeqCst);
+            self.shed(usize::MAX);
+            // Not all spare room goes with the entries.
+            self.budget.get().inspect(|budget| budget.withhold_spare(max));
             self.shed(usize::MAX);
         });
         from_fn(move || steps.next())

@@ -39,7 +39,7 @@ pub(super) struct Effects<'a, K: Key, V: Value> {
 pub(super) enum Garbage<K, V> {
     Key(K),
     Value(V),
-    Stale(Box<(K, Slot<V>)>),
+    Stale(Box<Slot<V>>),
     Error(Error),
 }
 
@@ -109,6 +109,21 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
             self.refused_weight = share.weight;
         }
         admitted.is_some()
+    }
+
+    /// Puts a reservation first in line to leave, with `extra` weight. It is `NONE` if it has been
+    /// chosen already, and this then says no.
+    pub(super) fn demote(
+        &mut self,
+        reservation: &mut Reservation,
+        hash: KeyHash,
+        extra: u64,
+    ) -> bool {
+        let Some(budget) = self.engine.budget.get() else { return true };
+        let demoted = budget.demote(*reservation, hash, extra);
+        *reservation = demoted.unwrap_or(Reservation::NONE);
+        self.has_reserved |= extra != 0;
+        demoted.is_some()
     }
 
     #[inline]

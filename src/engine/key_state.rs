@@ -39,7 +39,7 @@ pub(crate) struct KeyState<K, V> {
     /// A `compute` is running, and may still make its change.
     pub(crate) is_computing: bool,
     /// The entry that expired.
-    pub(super) stale: Option<Box<(K, Slot<V>)>>,
+    pub(super) stale: Option<Box<Slot<V>>>,
     pub(super) stale_until: Tick,
     /// The last load gave no value: it found nothing, or it failed.
     pub(crate) absence: Option<Result<(), Error>>,
@@ -49,6 +49,8 @@ pub(crate) struct KeyState<K, V> {
     pub(crate) paused_until: Tick,
     /// The stale entry's share of the budget, or else the absence's.
     pub(super) reservation: Reservation,
+    /// The stale entry's share has grown by an error's bytes.
+    pub(super) has_weighed_an_error: bool,
 }
 
 impl<K, V> KeyState<K, V> {
@@ -66,6 +68,7 @@ impl<K, V> KeyState<K, V> {
             absence_until: 0,
             paused_until: 0,
             reservation: Reservation::NONE,
+            has_weighed_an_error: false,
         }
     }
 
@@ -74,7 +77,7 @@ impl<K, V> KeyState<K, V> {
     }
 
     pub(crate) fn stale(&self) -> Option<&Slot<V>> {
-        self.stale.as_ref().map(|stale| &stale.1)
+        self.stale.as_deref()
     }
 
     pub(super) fn remembers_a_miss(&self) -> bool {

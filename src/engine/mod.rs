@@ -7,6 +7,7 @@
 #[cfg(test)]
 mod audit;
 mod bulk;
+mod bytes;
 mod compute;
 mod effects;
 mod flight;

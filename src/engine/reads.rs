@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use dashmap::RwLockReadGuard;
 
-use super::shard::{Entries, each_with_hash, hashes_of, is_key};
+use super::shard::{Entries, each_with_hash, is_key};
 use super::{Engine, Slot};
 use crate::clock::{CoarseTime, NEVER, Tick};
 use crate::expiry::Flag;
 use crate::hash::{KeyHash, Query};
+use crate::hash_tables::hashes_of;
 use crate::stats::Counter;
 use crate::sync::{Held, Marked, block_for};
 use crate::{Key, Value};

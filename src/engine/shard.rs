@@ -24,6 +24,8 @@ pub(super) type States<K, V> = RawTable<KeyState<K, V>>;
 pub(super) struct Side<K, V> {
     pub(super) timers: Timers,
     pub(super) states: States<K, V>,
+    /// What the budget was last told of this shard's spare room.
+    pub(super) reported_spare: usize,
     pub(super) tags: Option<Box<TagIndex<K>>>,
     /// It is there while a `retain` is at this shard: see `writer::updates`.
     #[expect(clippy::box_collection, reason = "most shards never have one")]
@@ -61,6 +63,7 @@ impl<K, V> Shard<K, V> {
         let empty = || Side {
             timers: Timers::default(),
             states: RawTable::new(),
+            reported_spare: 0,
             tags: None,
             updated: None,
         };
@@ -93,18 +96,6 @@ pub(super) fn each_with_hash<K, V>(
         }
         false
     });
-}
-
-/// The hash of each item. The safe ways through a table are to clone its items or to move them, and
-/// this runs no user code.
-pub(super) fn hashes_of<T>(table: &mut RawTable<T>, hash_of: fn(&T) -> KeyHash) -> Vec<KeyHash> {
-    let mut hashes = Vec::with_capacity(table.len());
-    let moved = RawTable::with_capacity(table.len());
-    for item in std::mem::replace(table, moved) {
-        hashes.push(hash_of(&item));
-        table.insert(hash_of(&item).wide(), item, |item| hash_of(item).wide());
-    }
-    hashes
 }
 
 /// The first deadline among the entries and key states under `hash`.

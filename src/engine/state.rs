@@ -9,6 +9,7 @@ use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 
+use super::bytes;
 use super::key_locks::{KeyLock, KeyLocks};
 use super::peers::{Link, Peers};
 use super::settings::{LoadSettings, Settings, ShareOf};
@@ -20,13 +21,13 @@ use super::waiting_loads::WaitingLoads;
 use crate::clock::{Clock, NEVER};
 use crate::events::{Host, Hub, Outbox, Reviewer};
 use crate::eviction::{Budget, Share};
-use crate::expiry::{Expirer, Limits, Rules};
+use crate::expiry::{Expirer, Limits, Metadata, Rules};
 use crate::hash::KeyHash;
 use crate::pace::{Steps, finishing};
 use crate::stalls::Stalls;
 use crate::stats::Counters;
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, LockGroup, Mutex, PerThread};
-use crate::tags::{Invalidating, Tagging};
+use crate::tags::{Invalidating, Label, Tagging};
 use crate::tasks::Tasks;
 use crate::{Entry, Expiry, Key, TableInfo, Value};
 
@@ -67,8 +68,10 @@ pub(crate) struct Engine<K, V> {
     pub(crate) events: Arc<Hub<K, V>>,
     pub(super) budget: OnceLock<Box<Budget>>,
     share_of: Option<ShareOf<K, V>>,
+    /// Its budget is in bytes.
+    pub(super) counts_bytes: bool,
     pub(crate) tagging: Option<Tagging<K, V>>,
-    /// The part of the budget that key states take, which `weight` must not show.
+    /// The part of the budget that key states take, which `weight` shows only in bytes.
     pub(super) hidden_weight: AtomicU64,
     /// The table was built with no budget, and no `resize` has yet given all its entries
     /// reservations.
@@ -108,6 +111,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         #[cfg(test)]
         let shards = if crate::sync::explore::is_exploring() { 2 } else { shards };
         let budget = settings.budget().map(Box::new);
+        let counts_bytes = settings.max_bytes.is_some();
         let share_of = settings.take_share_of();
         let name = Arc::<str>::from(settings.name);
         let clock = Clock::new();
@@ -134,6 +138,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             ),
             budget: budget.map_or_else(OnceLock::new, OnceLock::from),
             share_of,
+            counts_bytes,
             tagging: settings.tags_by.map(|tags_of| Tagging { tags_of, log: Arc::default() }),
             hidden_weight: AtomicU64::new(0),
             lacks_reservations: AtomicBool::new(max.is_none()),
@@ -211,11 +216,26 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.share_of.as_ref().map_or(Share::of(1), |share_of| share_of(key, value))
     }
 
+    /// Adds what an entry's times and tags take, which are known only once it is being written.
+    #[inline(always)]
+    pub(super) fn full_share(&self, mut share: Share, meta: &Metadata, label: &Label<K>) -> Share {
+        if self.counts_bytes {
+            let tags = label.as_ref().map_or(0, |(key, tags)| bytes::of_tags(key, tags));
+            share.weight = share.weight.saturating_add(tags + meta.heap_bytes() as u64);
+        }
+        share
+    }
+
     pub(crate) fn weight(&self) -> u64 {
         match self.budget.get().filter(|budget| budget.is_weighted()) {
+            Some(budget) if self.counts_bytes => budget.total(),
             Some(budget) => budget.total().saturating_sub(self.hidden_weight.load(Relaxed)),
             None => self.counters.len() as u64,
         }
+    }
+
+    pub(crate) fn bound(&self) -> Option<u64> {
+        self.budget.get().map(|budget| budget.bound()).filter(|bound| *bound != u64::MAX)
     }
 
     pub(crate) fn describe(&self, slot: &Slot<V>) -> Entry<V> {
@@ -264,7 +284,7 @@ pub(crate) fn invalidate_together(tables: Vec<Arc<dyn Measured>>, tag: &str) -> 
 impl<K: Key, V: Value> Measured for Engine<K, V> {
     fn info(&self, name: &str) -> TableInfo {
         let (len, stats) = (self.counters.len(), self.counters.snapshot());
-        TableInfo { name: name.into(), len, weight: self.weight(), stats }
+        TableInfo { name: name.into(), len, weight: self.weight(), budget: self.bound(), stats }
     }
 
     fn begin_tag(&self, tag: &str) -> Option<Invalidating> {

@@ -40,11 +40,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         // serve the new one, and it has no tags. Timers go by the millisecond.
         let (old, mut meta) = (old.get_mut(), Metadata::new(now, limits));
         let (filed, deadline) = (old.meta.deadline_at(now), meta.deadline());
+        let full_share = self.full_share(share, &meta, &None);
         if filed >= now + MILLISECOND
             && (filed <= deadline || filed <= deadline.next_multiple_of(MILLISECOND))
             && !old.meta.has(Flag::KeyState)
             && self.tagging.is_none()
-            && self.inherit_reservation(old, &mut meta, share)
+            && self.inherit_reservation(old, &mut meta, full_share)
         {
             if self.events.wants(&self.shards[shard].outbox, hash) {
                 return self.swap_and_announce(key, value, hash, meta, (entries, now));
@@ -170,8 +171,8 @@ impl<K: Key, V: Value> Engine<K, V> {
             return None;
         };
         new = Slot::new(hash, f(&old.value), old.meta.updated(now, self.tracks_access));
-        let share = self.share(stored, &new.value);
         let label = label(self.tagging.as_ref(), stored, &new.value);
+        let share = self.full_share(self.share(stored, &new.value), &new.meta, &label);
         result = new.value.clone();
         if old.meta.has(Flag::Seen) {
             writer.note_update(hash);

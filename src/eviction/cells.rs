@@ -18,4 +18,8 @@ impl<T: Default> Cells<T> {
         let empty = || (0..len).map(|_| T::default()).collect();
         &self.0[segment as usize].get_or_init(empty)[index as usize & (len - 1)]
     }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.0.iter().filter_map(OnceLock::get).map(|segment| size_of_val(&**segment)).sum()
+    }
 }

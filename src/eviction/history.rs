@@ -5,6 +5,8 @@ use crate::hash::KeyHash;
 
 const SLOTS_PER_BUCKET: usize = 8;
 const EMPTY: u16 = 0;
+const GHOSTS_PER_ENTRY: usize = 4;
+const ENTRIES_PER_NEAR_KEY: usize = 8;
 
 pub(super) struct History {
     pub(super) sized_for: usize,
@@ -22,10 +24,18 @@ impl History {
         Self {
             sized_for: capacity,
             sketch: Sketch::new(capacity),
-            ghosts: Fingerprints::new(capacity * 4, 0xA076_1D64_78BD_642F),
-            near_probation: Fingerprints::new(capacity / 8, 0xE703_7ED1_A0B4_28DB),
-            near_main: Fingerprints::new(capacity / 8, 0x8EBC_6AF0_9C88_C6E3),
+            ghosts: Fingerprints::new(capacity * GHOSTS_PER_ENTRY, 0xA076_1D64_78BD_642F),
+            near_probation: Fingerprints::new(
+                capacity / ENTRIES_PER_NEAR_KEY,
+                0xE703_7ED1_A0B4_28DB,
+            ),
+            near_main: Fingerprints::new(capacity / ENTRIES_PER_NEAR_KEY, 0x8EBC_6AF0_9C88_C6E3),
         }
+    }
+
+    pub(super) fn bytes_for(capacity: usize) -> usize {
+        let slots = capacity * GHOSTS_PER_ENTRY + 2 * capacity / ENTRIES_PER_NEAR_KEY;
+        Sketch::bytes_for(capacity) + slots * size_of::<u16>()
     }
 }
 

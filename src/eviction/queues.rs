@@ -92,6 +92,13 @@ impl Queues {
         self.live.iter().sum()
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.queues.iter().map(VecDeque::capacity).sum::<usize>() * size_of::<Ticket>()
+            + self.places.capacity() * size_of::<Place>()
+            + self.weights.capacity() * size_of::<u64>()
+            + self.free.capacity() * size_of::<u32>()
+    }
+
     /// The weight that is on probation, and the weight that is in main.
     pub(super) fn area_weights(&self) -> (u64, u64) {
         let [fresh, small, main] =
@@ -112,6 +119,9 @@ impl Queues {
         }
         let index = self.free.pop()?;
         if weight != 1 && self.weights.len() <= index as usize {
+            if self.weights.len() == self.weights.capacity() {
+                self.weights.reserve_exact(self.weights.len() / 4 + 8);
+            }
             self.weights.resize(index as usize + 1, 1);
         }
         if let Some(stored) = self.weights.get_mut(index as usize) {

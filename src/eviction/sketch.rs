@@ -23,13 +23,16 @@ pub(super) struct Sketch {
 
 impl Sketch {
     pub(super) fn new(capacity: usize) -> Self {
-        let blocks = (capacity * COUNTERS_PER_ROW_AND_ENTRY).div_ceil(COUNTERS_PER_WORD);
         Self {
-            blocks: vec![[0; 4]; blocks.max(64)].into(),
+            blocks: vec![[0; 4]; blocks_for(capacity)].into(),
             rises: 0,
             period: capacity * RISES_PER_ENTRY,
             unaged: 0,
         }
+    }
+
+    pub(super) fn bytes_for(capacity: usize) -> usize {
+        blocks_for(capacity) * size_of::<Block>()
     }
 
     fn locate(&self, hash: KeyHash) -> (usize, [u64; 4]) {
@@ -70,6 +73,10 @@ impl Sketch {
         }
         self.unaged = from;
     }
+}
+
+fn blocks_for(capacity: usize) -> usize {
+    (capacity * COUNTERS_PER_ROW_AND_ENTRY).div_ceil(COUNTERS_PER_WORD).max(64)
 }
 
 #[cfg(test)]

@@ -40,6 +40,10 @@ impl Uses {
         }
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.0.bytes()
+    }
+
     #[cfg(test)]
     pub(super) fn is_full(&self, index: u32) -> bool {
         let (cell, shift) = self.locate(index);

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::access::{self, Access, Flag};
-use super::packing::{Packing, Template, Times};
+use super::packing::{Packing, Template, Times, Unpacked};
 use super::wall_time::WallTime;
 use crate::Entry;
 use crate::clock::{self, Clock, CoarseTime, MILLISECOND, NEVER, Tick, Timeline};
@@ -172,6 +172,11 @@ impl Metadata {
             access.hit(now, serial);
         }
         Some(now.tick)
+    }
+
+    #[inline(always)]
+    pub(crate) fn heap_bytes(&self) -> usize {
+        if matches!(self.0, Packing::Boxed(_)) { size_of::<Unpacked>() } else { 0 }
     }
 
     pub(crate) fn hits(&self) -> u64 {

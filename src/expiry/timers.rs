@@ -96,6 +96,11 @@ impl Timers {
         self.in_order.len() + self.out_of_order.len()
     }
 
+    /// It leaves out a compaction, which soon ends.
+    pub(crate) fn bytes(&self) -> usize {
+        (self.in_order.capacity() + self.out_of_order.capacity()) * size_of::<Timer>()
+    }
+
     /// Whether there are too many timers for `held` keys. Small shards get more slack, which
     /// makes compaction rarer where its memory does not matter.
     pub(crate) fn is_bloated(&self, held: usize) -> bool {

@@ -131,6 +131,19 @@ impl<K: Key, V: Value> Copies<K, V> {
         self.table.weight()
     }
 
+    /// The most that they may weigh: see [`Table::budget`].
+    ///
+    /// ```
+    /// # tokio_test::block_on(async {
+    /// let builder = ebbcache::Table::<u32, u32>::builder().name("tides").max_entries(100);
+    /// let tides = builder.build_shared(&ebbcache::Store::memory()).await?;
+    /// assert_eq!(tides.local().budget(), Some(100));
+    /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
+    /// ```
+    pub fn budget(&self) -> Option<u64> {
+        self.table.budget()
+    }
+
     /// The shared table's counters on this node.
     ///
     /// ```

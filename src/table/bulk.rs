@@ -87,8 +87,8 @@ impl<K: Key, V: Value> Table<K, V> {
         run_in_slices(self.engine.invalidate_own_tag(tag)).await;
     }
 
-    /// Sets the budget, in entries or, with a weigher, in weight, and evicts until it is met. It
-    /// also bounds a table that was built without one. Beside a weigher, `max_entries` still holds.
+    /// Sets the [`budget`](Self::budget), and evicts until it is met. It also bounds a table that
+    /// was built without one. Beside a budget in bytes or weight, `max_entries` still holds.
     ///
     /// Cancelling it once it has begun finishes the work at once, without yielding.
     ///

@@ -188,7 +188,8 @@ impl<K: Key, V: Value> Table<K, V> {
         self.len() == 0
     }
 
-    /// The entries' total weight. With no weigher it is [`len`](Self::len).
+    /// How much of its [`budget`](Self::budget) is in use: the table's bytes under `max_bytes`, the
+    /// entries' total weight under `max_weight`, and otherwise [`len`](Self::len).
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -201,6 +202,19 @@ impl<K: Key, V: Value> Table<K, V> {
     #[doc(alias = "weighted_size")]
     pub fn weight(&self) -> u64 {
         self.engine.weight()
+    }
+
+    /// The most that [`weight`](Self::weight) may be, as it was built or last
+    /// [resized](Self::resize). It is `None` if there is no bound.
+    ///
+    /// ```
+    /// let table = ebbcache::Table::<u32, u32>::new();
+    /// assert_eq!(table.budget(), None);
+    /// table.sync().resize(100);
+    /// assert_eq!(table.budget(), Some(100));
+    /// ```
+    pub fn budget(&self) -> Option<u64> {
+        self.engine.bound()
     }
 
     /// Its counters.

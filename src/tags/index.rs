@@ -1,97 +1,156 @@
 //! The tags of one shard's keys, both ways round.
+//!
+//! An entry's part of it takes the same bytes however many other entries share its tags, so a
+//! budget in bytes can charge each entry for its own.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+use hashbrown::raw::RawTable;
 use smallvec::SmallVec;
 
 use super::sparse::is_sparse;
 use crate::hash::KeyHash;
+use crate::hash_tables::{fit, spare_bytes};
+
+/// It is in no UTF-8 text.
+const SEPARATOR: u8 = 0xFF;
+/// What one carrier takes in a B-tree, whose nodes are about two thirds full.
+const CARRIER_BYTES: usize = 2 * size_of::<(u32, KeyHash)>();
 
 struct Tagged<K> {
     key: K,
     hash: KeyHash,
-    tags: SmallVec<[Arc<str>; 1]>,
+    /// At least one, with separators between them.
+    tags: Box<[u8]>,
+}
+
+impl<K> Tagged<K> {
+    fn tags(&self) -> impl Iterator<Item = &[u8]> {
+        self.tags.split(|byte| *byte == SEPARATOR)
+    }
 }
 
 pub(crate) struct TagIndex<K> {
-    keys: HashTable<Tagged<K>>,
-    /// A hash is there once for each key that has both it and the tag.
-    carriers: HashMap<Arc<str>, HashTable<KeyHash>, RandomState>,
+    keys: RawTable<Tagged<K>>,
+    carriers: Carriers,
     /// The hash of each key with a remembered miss. It has no value to tag, so any tag removes it.
-    misses: HashTable<KeyHash>,
+    misses: RawTable<KeyHash>,
+}
+
+/// The hash of each tag, with the hash of each key that has it. Both may collide, so it narrows a
+/// search and never ends it.
+#[derive(Default)]
+struct Carriers {
+    pairs: BTreeSet<(u32, KeyHash)>,
+    hasher: RandomState,
+}
+
+impl Carriers {
+    fn hash(&self, tag: &[u8]) -> u32 {
+        self.hasher.hash_one(tag) as u32
+    }
+
+    fn add<K>(&mut self, tagged: &Tagged<K>) {
+        for tag in tagged.tags() {
+            self.pairs.insert((self.hash(tag), tagged.hash));
+        }
+    }
+
+    fn remove<K>(&mut self, tagged: &Tagged<K>) {
+        for tag in tagged.tags() {
+            self.pairs.remove(&(self.hash(tag), tagged.hash));
+        }
+    }
+
+    fn of(&self, tag: &str) -> impl Iterator<Item = KeyHash> {
+        let wanted = self.hash(tag.as_bytes());
+        let from_first = self.pairs.range((wanted, KeyHash::fold(0))..);
+        from_first.take_while(move |(tag, _)| *tag == wanted).map(|(_, hash)| *hash)
+    }
 }
 
 impl<K> Default for TagIndex<K> {
     fn default() -> Self {
-        Self { keys: HashTable::new(), carriers: HashMap::default(), misses: HashTable::new() }
+        Self { keys: RawTable::new(), carriers: Carriers::default(), misses: RawTable::new() }
     }
 }
 
 impl<K> TagIndex<K> {
-    /// The key is not in the index.
-    pub(crate) fn insert(&mut self, hash: KeyHash, key: K, tags: Vec<String>) {
-        let carry = |tag: String| {
-            let known = self.carriers.get_key_value(&*tag).map(|(known, _)| known.clone());
-            let tag = known.unwrap_or_else(|| tag.into());
-            let carriers = self.carriers.entry(tag.clone()).or_default();
-            carriers.insert_unique(hash.wide(), hash, |hash| hash.wide());
-            tag
-        };
-        let tags = tags.into_iter().map(carry).collect();
-        self.keys.insert_unique(hash.wide(), Tagged { key, hash, tags }, |it| it.hash.wide());
+    /// What a key with these tags takes here, apart from the heap of its copy.
+    pub(crate) fn bytes_for(tags: &[String]) -> usize {
+        size_of::<Tagged<K>>() + tags.iter().map(|tag| tag.len() + 1 + CARRIER_BYTES).sum::<usize>()
+    }
+
+    /// The key is not in the index, and has at least one tag.
+    pub(crate) fn insert(&mut self, hash: KeyHash, key: K, tags: &[String]) {
+        let parts = SmallVec::<[&[u8]; 4]>::from_iter(tags.iter().map(String::as_bytes));
+        let tagged = Tagged { key, hash, tags: parts.join(&SEPARATOR).into() };
+        self.carriers.add(&tagged);
+        self.keys.insert(hash.wide(), tagged, |it| it.hash.wide());
+    }
+
+    /// Whether the key is in the index with just these tags.
+    pub(crate) fn lists(
+        &self,
+        hash: KeyHash,
+        is_key: impl Fn(&K) -> bool,
+        tags: &[String],
+    ) -> bool {
+        let found = self.keys.get(hash.wide(), |it| it.hash == hash && is_key(&it.key));
+        found.is_some_and(|it| it.tags().eq(tags.iter().map(String::as_bytes)))
     }
 
     /// Gives the index's own copy of the key.
     pub(crate) fn remove(&mut self, hash: KeyHash, is_key: impl Fn(&K) -> bool) -> Option<K> {
-        let found = self.keys.find_entry(hash.wide(), |it| it.hash == hash && is_key(&it.key));
-        let (Tagged { key, tags, .. }, _) = found.ok()?.remove();
-        for tag in tags {
-            let Some(carriers) = self.carriers.get_mut(&tag) else { continue };
-            _ = carriers.find_entry(hash.wide(), |it| *it == hash).map(|it| it.remove());
-            if carriers.is_empty() {
-                self.carriers.remove(&tag);
-            } else if is_sparse(carriers.len(), carriers.capacity()) {
-                carriers.shrink_to_fit(|hash| hash.wide());
+        let tagged =
+            self.keys.remove_entry(hash.wide(), |it| it.hash == hash && is_key(&it.key))?;
+        self.carriers.remove(&tagged);
+        // Another key with this hash may have shared a pair with it.
+        self.keys.get(hash.wide(), |other| {
+            if other.hash == hash {
+                self.carriers.add(other);
             }
-        }
+            false
+        });
         if is_sparse(self.keys.len(), self.keys.capacity()) {
-            self.keys.shrink_to_fit(|it| it.hash.wide());
+            self.keys.shrink_to(0, |it| it.hash.wide());
         }
-        if is_sparse(self.carriers.len(), self.carriers.capacity()) {
-            self.carriers.shrink_to_fit();
-        }
-        Some(key)
+        Some(tagged.key)
     }
 
     pub(crate) fn insert_miss(&mut self, hash: KeyHash) {
-        self.misses.insert_unique(hash.wide(), hash, |hash| hash.wide());
+        self.misses.insert(hash.wide(), hash, |hash| hash.wide());
     }
 
     pub(crate) fn remove_miss(&mut self, hash: KeyHash) {
-        if let Ok(found) = self.misses.find_entry(hash.wide(), |it| *it == hash) {
-            found.remove();
-        }
+        self.misses.remove_entry(hash.wide(), |it| *it == hash);
         if is_sparse(self.misses.len(), self.misses.capacity()) {
-            self.misses.shrink_to_fit(|hash| hash.wide());
+            self.misses.shrink_to(0, |hash| hash.wide());
         }
     }
 
-    /// The hashes of all that invalidating the tag removes.
+    /// The hashes of all that invalidating the tag removes, and perhaps of more.
     pub(crate) fn hashes_with(&self, tag: &str) -> Vec<KeyHash> {
-        self.carriers.get(tag).into_iter().flatten().chain(&self.misses).copied().collect()
+        self.carriers.of(tag).chain(self.misses.clone()).collect()
     }
 
     pub(crate) fn has(&self, hash: KeyHash) -> bool {
-        self.keys.find(hash.wide(), |it| it.hash == hash).is_some()
+        self.keys.get(hash.wide(), |it| it.hash == hash).is_some()
     }
 
     /// A key that has both the hash and the tag.
     pub(crate) fn key_with(&self, hash: KeyHash, tag: &str) -> Option<&K> {
-        let has_both = |it: &Tagged<K>| it.hash == hash && it.tags.iter().any(|it| **it == *tag);
-        self.keys.find(hash.wide(), has_both).map(|it| &it.key)
+        let has_both = |it: &Tagged<K>| it.hash == hash && it.tags().any(|it| it == tag.as_bytes());
+        self.keys.get(hash.wide(), has_both).map(|it| &it.key)
+    }
+
+    /// Sizes it to its contents, and gives the bytes that `bytes_for` leaves out.
+    pub(crate) fn fit(&mut self) -> usize {
+        fit(&mut self.keys, |it| it.hash);
+        fit(&mut self.misses, |hash| *hash);
+        spare_bytes(&self.keys) + self.misses.allocation_info().1.size()
     }
 
     #[cfg(test)]
@@ -101,12 +160,21 @@ impl<K> TagIndex<K> {
 
     /// Each key with its tags, once the two directions are seen to agree.
     #[cfg(test)]
-    pub(crate) fn audit(&self) -> impl Iterator<Item = (&K, Vec<String>)> {
-        let carried: usize = self.carriers.values().map(HashTable::len).sum();
-        assert_eq!(carried, self.keys.iter().map(|it| it.tags.len()).sum::<usize>());
-        self.keys.iter().map(|Tagged { key, hash, tags }| {
-            assert!(tags.iter().all(|tag| self.hashes_with(tag).contains(hash)));
-            (key, tags.iter().map(|tag| tag.to_string()).collect())
-        })
+    pub(crate) fn audit(&self) -> Vec<(&K, Vec<String>)> {
+        let (mut listed, mut pairs) = (Vec::new(), BTreeSet::new());
+        for hash in BTreeSet::from_iter(self.carriers.pairs.iter().map(|(_, hash)| *hash)) {
+            let mut seen = Vec::new();
+            while let Some(tagged) = self
+                .keys
+                .get(hash.wide(), |it| it.hash == hash && !seen.contains(&std::ptr::from_ref(it)))
+            {
+                seen.push(std::ptr::from_ref(tagged));
+                pairs.extend(tagged.tags().map(|tag| (self.carriers.hash(tag), hash)));
+                let tags = tagged.tags().map(|tag| String::from_utf8(tag.to_vec()).unwrap());
+                listed.push((&tagged.key, tags.collect()));
+            }
+        }
+        assert_eq!((listed.len(), &pairs), (self.keys.len(), &self.carriers.pairs));
+        listed
     }
 }

@@ -16,6 +16,9 @@ pub(crate) const MAX_TAG_BYTES: usize = 1 << 10;
 /// An entry's tags, sorted and distinct. `None` if they are past the limits.
 pub(crate) type Tags = Option<Vec<String>>;
 
+/// What the index takes for a new value. User code makes it, before a write's first change.
+pub(crate) type Label<K> = Option<(K, Tags)>;
+
 pub(crate) type TagsBy<K, V> = Box<dyn Fn(&K, &V) -> Tags + Send + Sync>;
 
 /// What a table with `tags_by` has.

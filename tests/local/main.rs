@@ -4,9 +4,11 @@ mod backlog;
 mod batch_failures;
 mod batches;
 mod bursts;
+mod bytes;
 mod cache2go;
 mod call_sites;
 mod capacity;
+mod claims;
 mod compute;
 mod contention;
 mod events;
@@ -20,11 +22,14 @@ mod loading;
 #[path = "../support/log.rs"]
 mod log;
 mod logs;
+#[cfg(feature = "macros")]
+mod memoized;
 mod named;
 mod own_task;
 mod pins;
 mod races;
 mod reentry;
+mod retain_keys;
 mod revocation;
 mod runtimes;
 mod slow_sources;

@@ -7,7 +7,7 @@ use dashmap::SharedValue;
 use scopeguard::{ScopeGuard, guard};
 
 use super::Writer;
-use super::tagging::{Label, label};
+use super::tagging::label;
 use crate::clock::{NEVER, Tick};
 use crate::engine::effects::{Effects, Garbage};
 use crate::engine::shard::{Pair, is_key, rehash};
@@ -17,7 +17,7 @@ use crate::eviction::{Decision, Share};
 use crate::expiry::{Flag, Metadata};
 use crate::hash::{KeyHash, Query};
 use crate::stats::Counter;
-use crate::tags::Tags;
+use crate::tags::{Label, Tags};
 use crate::{Key, Value};
 
 impl<K: Key, V: Value> Writer<'_, K, V> {
@@ -50,6 +50,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     pub(crate) fn put(&mut self, new: &mut Option<(K, Slot<V>)>, share: Share) {
         let (engine, Some((key, slot))) = (self.effects.engine, &mut *new) else { return };
         let label = label(engine.tagging.as_ref(), key, &slot.value);
+        let share = engine.full_share(share, &slot.meta, &label);
         if self.revoke(slot.hash, &*key) {
             return self.replace(&*key, slot, share, label);
         }
@@ -121,12 +122,20 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     /// Gives the key's live entry new times.
     pub(crate) fn retime(&mut self, hash: KeyHash, key: impl Query<K>, mut meta: Metadata) {
         let is_live = meta.is_live(self.now);
-        self.change(hash, key, |_, _, slot| {
+        self.change(hash, key, |effects, key, slot| {
+            let engine = effects.engine;
+            let changes_size = engine.counts_bytes && meta.heap_bytes() != slot.meta.heap_bytes();
+            let share = changes_size.then(|| {
+                let label = label(engine.tagging.as_ref(), key, &slot.value);
+                let share = engine.full_share(engine.share(key, &slot.value), &meta, &label);
+                effects.drop_later(label.map(|(key, _)| Garbage::Key(key)));
+                share
+            });
             for flag in [Flag::Seen, Flag::KeyState] {
                 meta.set(flag, slot.meta.has(flag));
             }
             slot.meta = meta;
-            is_live
+            is_live && share.is_none_or(|share| effects.reserve(&mut slot.reservation, hash, share))
         });
     }
 
@@ -174,6 +183,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     pub(super) fn insert(&mut self, key: K, slot: Slot<V>, filed: Tick) {
         let (hash, deadline) = (slot.hash, slot.meta.deadline());
         self.entries.insert(hash.wide(), (key, SharedValue::new(slot)), rehash);
+        self.note_new_length();
         if deadline < filed {
             self.file_timer(hash, deadline);
         }
@@ -281,6 +291,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     fn depart(&mut self, key: K, mut slot: Slot<V>, cause: Counter, is_heard: bool) -> Option<V> {
         let engine = self.effects.engine;
         engine.counters.add(cause, 1);
+        self.note_new_length();
         self.effects.release(&mut slot.reservation);
         if slot.meta.has(Flag::KeyState) {
             self.end_pause(slot.hash);

@@ -14,7 +14,7 @@ use crate::clock::{self, NEVER, Tick};
 use crate::engine::effects::Garbage;
 use crate::engine::key_state::Retiming;
 use crate::engine::shard::is_key;
-use crate::engine::{Flight, KeyState, Slot};
+use crate::engine::{Flight, KeyState, Slot, bytes};
 use crate::eviction::{Reservation, Share};
 use crate::expiry::Flag;
 use crate::hash::{ByteCount, KeyHash, Query};
@@ -155,9 +155,10 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         }
         let share = Share::of(self.weigh_absence(key, absence.as_ref().err()));
         self.edit_state(hash, key, |writer, state| {
-            // Beside a stale value it weighs nothing, so as not to evict what it protects.
-            let fits = state.stale.is_some()
-                || writer.effects.reserve(&mut state.reservation, hash, share);
+            let fits = match &state.stale {
+                Some(_) => writer.weigh_beside_stale(state, absence.as_ref().err()),
+                None => writer.effects.reserve(&mut state.reservation, hash, share),
+            };
             let is_miss = absence.is_ok();
             if is_miss != state.remembers_a_miss() {
                 writer.index_miss(hash, is_miss);
@@ -168,9 +169,25 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         });
     }
 
+    /// Beside a stale value an absence weighs nothing, so as not to evict what it protects. Only a
+    /// budget in bytes must count an error. It says whether the two may stay.
+    fn weigh_beside_stale(&mut self, state: &mut KeyState<K, V>, error: Option<&Error>) -> bool {
+        let is_due = self.effects.engine.counts_bytes && !state.has_weighed_an_error;
+        let Some(error) = error.filter(|_| is_due) else { return true };
+        state.has_weighed_an_error = true;
+        let stays = self.effects.demote(&mut state.reservation, state.hash, error.bytes() as u64);
+        if !stays {
+            state.forget();
+        }
+        stays
+    }
+
     /// No weigher can weigh it, so in a weighted table it counts for the bytes that it takes.
     fn weigh_absence(&self, key: &K, error: Option<&Error>) -> u64 {
         let engine = self.effects.engine;
+        if engine.counts_bytes {
+            return bytes::of_absence::<K, V>(key, error);
+        }
         let budget = engine.budget.get().filter(|budget| budget.is_weighted());
         // A hash table has up to two buckets for each item.
         let own = 2 * size_of::<KeyState<K, V>>() + BOOKKEEPING_BYTES;
@@ -186,15 +203,16 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
         let until = clock::after(slot.meta.deadline().min(latest), engine.loading.stale_if_error);
         let mut stale = None;
         catch_panic(&engine.name, || {
-            stale = Some(Box::new((key.clone(), Slot::new(hash, slot.value(), slot.meta.stale()))));
-            self.edit_state(hash, key, |_, state| {
-                let reservation = std::mem::replace(&mut slot.reservation, Reservation::NONE);
-                let reservation = engine
-                    .budget
-                    .get()
-                    .map_or(Some(reservation), |budget| budget.demote(reservation, hash));
-                (state.reservation, state.stale_until) =
-                    reservation.map_or((Reservation::NONE, 0), |reservation| (reservation, until));
+            let copy = stale.insert(Box::new(Slot::new(hash, slot.value(), slot.meta.stale())));
+            let extra = match engine.counts_bytes {
+                true => bytes::of_going_stale::<K, V>(&slot.meta, &copy.meta),
+                false => 0,
+            };
+            self.edit_state(hash, key, |writer, state| {
+                state.reservation = std::mem::replace(&mut slot.reservation, Reservation::NONE);
+                state.has_weighed_an_error = false;
+                let stays = writer.effects.demote(&mut state.reservation, hash, extra);
+                state.stale_until = if stays { until } else { 0 };
                 state.stale = stale.take();
             });
         });

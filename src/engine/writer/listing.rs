@@ -1,8 +1,9 @@
 //! The keys that a shard knows: those with an entry, a key state or both.
 
 use super::Writer;
-use crate::engine::shard::{each_with_hash, hashes_of};
+use crate::engine::shard::each_with_hash;
 use crate::hash::KeyHash;
+use crate::hash_tables::hashes_of;
 use crate::{Key, Value};
 
 impl<K: Key, V: Value> Writer<'_, K, V> {

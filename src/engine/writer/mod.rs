@@ -7,6 +7,7 @@
 mod entries;
 mod key_states;
 mod listing;
+mod sizing;
 mod tagging;
 mod timing;
 mod updates;

@@ -7,11 +7,8 @@ use crate::catch_panic::catch_panic;
 use crate::engine::KeyState;
 use crate::engine::effects::Garbage;
 use crate::hash::KeyHash;
-use crate::tags::{Tagging, Tags};
+use crate::tags::{Label, Tagging, Tags};
 use crate::{Key, Value};
-
-/// What the index takes for a new value. User code makes it, before a write's first change.
-pub(in crate::engine) type Label<K> = Option<(K, Tags)>;
 
 #[inline]
 pub(in crate::engine) fn label<K: Key, V>(
@@ -26,10 +23,17 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     /// Gives the key its new tags, and says whether they are within the limits.
     #[inline(never)]
     pub(super) fn tag(&mut self, hash: KeyHash, (key, tags): (K, Tags)) -> bool {
+        let table = &self.effects.engine.name;
+        let is_key = |other: &K| catch_panic(table, || *other == key) == Some(true);
+        let listing = self.side().tags.as_ref().zip(tags.as_ref());
+        if listing.is_some_and(|(index, tags)| index.lists(hash, is_key, tags)) {
+            self.effects.drop_later(Some(Garbage::Key(key)));
+            return true;
+        }
         self.untag(hash, &key);
         let fits = tags.is_some();
         match tags.filter(|tags| !tags.is_empty()) {
-            Some(tags) => self.side().tags.get_or_insert_default().insert(hash, key, tags),
+            Some(tags) => self.side().tags.get_or_insert_default().insert(hash, key, &tags),
             None => self.effects.drop_later(Some(Garbage::Key(key))),
         }
         self.effects.has_excess_tags |= !fits;

@@ -134,6 +134,9 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
             engine.earliest_due.fetch_min(due, SeqCst);
             self.effects.wakes_expirer = true;
         }
+        if engine.counts_bytes {
+            self.fit_and_report();
+        }
     }
 
     /// Files the timers that were put off.

@@ -8,6 +8,8 @@ use super::reservation::{MAX_PINS, Reservation};
 pub(super) struct Bounds {
     pub(super) max_weight: u64,
     pub(super) max_entries: u64,
+    /// For spare room, if the weight is in bytes.
+    pub(super) withheld: u64,
     pins: HashMap<Reservation, u64>,
     pinned_weight: u128,
     next_pin: u32,
@@ -15,7 +17,23 @@ pub(super) struct Bounds {
 
 impl Bounds {
     pub(super) fn new(max_weight: u64, max_entries: u64) -> Self {
-        Self { max_weight, max_entries, pins: HashMap::default(), pinned_weight: 0, next_pin: 0 }
+        Self {
+            max_weight,
+            max_entries,
+            withheld: 0,
+            pins: HashMap::default(),
+            pinned_weight: 0,
+            next_pin: 0,
+        }
+    }
+
+    pub(super) fn set_max_weight(&mut self, max: u64) {
+        // The spare room will shrink with the table.
+        if max < self.max_weight {
+            let share = u128::from(self.withheld) * u128::from(max) / u128::from(self.max_weight);
+            self.withheld = share as u64;
+        }
+        self.max_weight = max;
     }
 
     pub(super) fn pinned_weight(&self) -> u64 {
@@ -23,7 +41,7 @@ impl Bounds {
     }
 
     pub(super) fn weight_left(&self) -> u64 {
-        self.max_weight.saturating_sub(self.pinned_weight())
+        self.max_weight.saturating_sub(self.pinned_weight()).saturating_sub(self.withheld)
     }
 
     pub(super) fn entries_left(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! An amount that writers reserve from, and that never goes past its limit by their doing.
+//! An amount that writers reserve from, and that goes past its limit only if they overdraw it.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -37,6 +37,11 @@ impl Quota {
     pub(super) fn reserve(&self, amount: u64) -> bool {
         let add = |used: u64| used.checked_add(amount).filter(|sum| *sum <= self.max());
         self.used.fetch_update(SeqCst, SeqCst, add).is_ok()
+    }
+
+    /// The caller sheds any excess.
+    pub(super) fn overdraw(&self, amount: u64) {
+        self.used.fetch_add(amount, SeqCst);
     }
 
     #[inline]

@@ -23,7 +23,7 @@ fn release_victims(budget: &Budget, decisions: impl IntoIterator<Item = Decision
 }
 
 fn full(lanes: u64, weighted: bool) -> Budget {
-    let budget = Budget::new(lanes * LANE, None, weighted);
+    let budget = Budget::new(lanes * LANE, None, weighted, None);
     admit_all(&budget, 0..lanes * LANE);
     budget
 }
@@ -81,7 +81,7 @@ fn a_weight_is_read_without_its_lanes_lock_unless_it_is_huge() {
     let [usual, large] = [7, huge].map(|weight| {
         budget.admit(KeyHash::fold(weight), weight, false, &mut Decisions::new()).unwrap()
     });
-    let usual = budget.demote(usual, KeyHash::fold(7)).unwrap();
+    let usual = budget.demote(usual, KeyHash::fold(7), 0).unwrap();
     assert_eq!(budget.weight_of(large), huge);
     let (lane, (send, weight)) = (budget.lock(0), std::sync::mpsc::channel());
     std::thread::scope(|scope| {

@@ -1,0 +1,68 @@
+//! The arguments that make up the key.
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Error, Ident, Result, Type};
+
+use crate::types::{bare, find_word, inside, made_static};
+
+/// The library compares and hashes tuples of up to this many.
+const MAX_PARTS: usize = 12;
+
+/// The key, or one argument's part of it.
+pub(crate) struct KeyForm {
+    /// Its type in the function's own table.
+    pub(crate) owned: TokenStream,
+    /// An expression that finds it without cloning.
+    pub(crate) borrowed: TokenStream,
+}
+
+impl KeyForm {
+    pub(crate) fn of(arguments: &[(Ident, Type)]) -> Result<Self> {
+        if let Some((name, _)) = arguments.get(MAX_PARTS) {
+            let advice = format!("a key has at most {MAX_PARTS} arguments; put some in a struct");
+            return Err(Error::new(name.span(), advice));
+        }
+        let parts = arguments.iter().map(|(name, ty)| Self::of_part(name, ty, quote!(#name)));
+        let mut parts = parts.collect::<Result<Vec<_>>>()?;
+        if parts.len() == 1 {
+            return Ok(parts.remove(0));
+        }
+        let owned = parts.iter().map(|part| &part.owned);
+        let borrowed = parts.iter().map(|part| &part.borrowed);
+        Ok(Self { owned: quote!((#(#owned),*)), borrowed: quote!((#(#borrowed),*)) })
+    }
+
+    fn of_part(name: &Ident, ty: &Type, value: TokenStream) -> Result<Self> {
+        let fail = |span, problem: &str| Err(Error::new(span, format!("{problem} `skip({name})`")));
+        if let Some(span) = find_word("impl", ty) {
+            return fail(span, "a key has one type; name it, or write");
+        }
+        if let Some(inner) = inside("Option", ty).filter(|inner| is_reference(inner)) {
+            let Self { owned, .. } = Self::of_part(name, inner, value.clone())?;
+            return Ok(Self { owned: quote!(::core::option::Option<#owned>), borrowed: value });
+        }
+        let (target, borrowed) = match (bare(ty), inside("Cow", ty)) {
+            (Type::Reference(reference), _) => {
+                if let Some(token) = reference.mutability {
+                    return fail(token.span, "a hit would not change it; take `&`, or write");
+                }
+                (&*reference.elem, value)
+            }
+            (_, Some(target)) => (target, quote!(&*#value)),
+            _ => (ty, quote!(&#value)),
+        };
+        if let (_, Some(span)) = made_static(target) {
+            return fail(span, "a key cannot hold this borrow; take an owned type here, or write");
+        }
+        Ok(Self {
+            owned: quote_spanned!(ty.span()=> <#target as ::ebbcache::__memo::KeyPart>::Owned),
+            borrowed: quote_spanned!(ty.span()=> ::ebbcache::__memo::part::<#target>(#borrowed)),
+        })
+    }
+}
+
+fn is_reference(ty: &Type) -> bool {
+    matches!(bare(ty), Type::Reference(_))
+}
