@@ -21,6 +21,9 @@ impl Equivalent<(String, String)> for Pair<'_> {
 async fn hits_allocate_nothing_and_misses_little() {
     a_borrowed_pair_finds_an_owned_one().await;
     a_hit_through_an_init_holds_little_more_than_the_init().await;
+    a_hit_through_a_claim_allocates_nothing().await;
+    #[cfg(feature = "macros")]
+    a_memoized_hit_clones_no_argument().await;
     a_miss_through_a_loader_allocates_seven_times().await;
 }
 
@@ -47,6 +50,27 @@ async fn a_hit_through_an_init_holds_little_more_than_the_init() {
     assert!(extra.iter().all(|extra| *extra <= 128), "{extra:?}");
     assert_eq!((plain.await, fallible.await), ([1; 256], Ok([1; 256])));
     assert_eq!(table.sync().get_or_init("key", || [0; 256]), [1; 256]);
+    assert_eq!(heap::HEAP.stats().allocations, allocations);
+}
+
+async fn a_hit_through_a_claim_allocates_nothing() {
+    let table = Table::<String, u64>::new();
+    table.set("key".into(), 1).await;
+    let (allocations, hit) = (heap::HEAP.stats().allocations, table.get_or_claim("key"));
+    assert!(size_of_val(&hit) <= 96, "{}", size_of_val(&hit));
+    assert_eq!((hit.await.ok(), heap::HEAP.stats().allocations), (Some(1), allocations));
+}
+
+#[cfg(feature = "macros")]
+async fn a_memoized_hit_clones_no_argument() {
+    #[ebbcache::memoize]
+    async fn length(left: &str, right: Option<&[u8]>) -> usize {
+        left.len() + right.map_or(0, <[u8]>::len)
+    }
+
+    length("tide", Some(b"wind")).await;
+    let allocations = heap::HEAP.stats().allocations;
+    assert_eq!(length("tide", Some(b"wind")).await, 8);
     assert_eq!(heap::HEAP.stats().allocations, allocations);
 }
 

@@ -45,6 +45,7 @@ reads!(
     |c, key| c.get_or_try_init(key, || ready(Ok::<_, String>(*key))).await.ok(),
     c.set(key, key).await
 );
+reads!(GetOrClaim(Ours), |c, key| c.get_or_claim(key).await.ok(), c.set(key, key).await);
 reads!(SyncGet(Ours), |c, key| c.sync().get(key), c.sync().set(key, key));
 reads!(
     MokaInit(Moka<u64, u64>),
@@ -65,6 +66,7 @@ pub fn run() {
         load.entrant("get", Get(table.clone()), Work::Get),
         load.entrant("get_or_init", Init(table.clone()), Work::Get),
         load.entrant("get_or_try_init", TryInit(table.clone()), Work::Get),
+        load.entrant("get_or_claim", GetOrClaim(table.clone()), Work::Get),
         load.entrant("moka", MokaInit(moka(ROOM, false)), Work::Get),
     ];
     compare("millions of hits a second", ROUNDS, entrants);

@@ -1,6 +1,7 @@
 //! ebbcache beside its peers, in one process.
 
 mod batches;
+mod bytes;
 mod caches;
 mod chart;
 mod expiry;
@@ -9,6 +10,7 @@ mod hit_ratio;
 mod inits;
 mod listeners;
 mod loading;
+mod memoized;
 mod misses;
 mod rounds;
 mod scale;
@@ -30,8 +32,11 @@ enum Part {
     Speed,
     Expiry,
     Loading,
-    /// Loads that run in the caller, and sync calls.
+    /// Loads that run in the caller, claims, and sync calls.
     Inits,
+    Memoized,
+    /// `max_bytes` beside `max_weight`.
+    Bytes,
     /// Misses that merge across callers.
     Batches,
     Tags,
@@ -75,6 +80,8 @@ fn run(Arguments { parts, traces, weighted, chart }: Arguments) -> Result<(), Bo
                 misses::run();
             }
             Part::Inits => inits::run(),
+            Part::Memoized => memoized::run(),
+            Part::Bytes => bytes::run(),
             Part::Batches => batches::run(),
             Part::Tags => tags::run(),
             Part::Variants => speed::variants(),

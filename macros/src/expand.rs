@@ -9,7 +9,7 @@ use syn::{Ident, Result, Stmt, parse_quote};
 use crate::function::Function;
 use crate::key::KeyForm;
 use crate::options::{Options, Setting};
-use crate::types::made_static;
+use crate::types::{checked, made_static};
 
 pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let options: Options = syn::parse2(options)?;
@@ -31,20 +31,22 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
 fn call(function: &Function, table: &TokenStream, key: &TokenStream, body: &[Stmt]) -> TokenStream {
     let returned = &function.returned;
     let [miss, value] = ["miss", "value"].map(|name| Ident::new(name, Span::mixed_site()));
-    let look_up = |call: TokenStream| {
-        let hit = quote_spanned!(returned.span()=> ::ebbcache::__memo::hit::<#returned, _>(#value));
+    let look_up = |name| {
+        // An expression that is no table gets its error there.
+        let name = Ident::new(name, table.span());
+        let call = quote_spanned!(table.span()=> ::ebbcache::__memo::#name(#table, #key));
         quote! {
-            let #miss = match ::ebbcache::__memo::#call(#table, #key) {
-                ::core::result::Result::Ok(#value) => return #hit,
+            let #miss = match #call {
+                ::core::result::Result::Ok(#value) => return #value.returned::<#returned>(),
                 ::core::result::Result::Err(#miss) => #miss,
             };
         }
     };
     if !function.is_async {
-        let look_up = look_up(quote!(look_up_sync));
+        let look_up = look_up("look_up_sync");
         return quote!(#look_up #miss.run_sync(move || -> #returned { #(#body)* }));
     }
-    let look_up = look_up(quote!(look_up));
+    let look_up = look_up("look_up");
     quote! {
         ::ebbcache::__memo::cooperate().await;
         #look_up
@@ -64,15 +66,12 @@ fn call(function: &Function, table: &TokenStream, key: &TokenStream, body: &[Stm
 fn own_table(function: &Function, key: &KeyForm, settings: &[Setting]) -> TokenStream {
     let (visibility, name) = (&function.item.vis, &function.item.sig.ident);
     let (key, (returned, _)) = (&key.owned, made_static(&function.returned));
-    // A type's name cannot tell whether it is an alias of a `Result`, so the compiler is asked.
-    let is_result = quote!({
-        #[allow(unused_imports)]
-        use ::ebbcache::__memo::NotResult as _;
-        <::ebbcache::__memo::Probe<#returned>>::IS_RESULT
-    });
-    let value = quote_spanned! {function.returned.span()=>
-        <#returned as ::ebbcache::__memo::Kept<#is_result>>::Value
-    };
+    let is_result = checked(
+        &returned,
+        quote!(__Probed::IS_RESULT_OF_VALUE || __Probed::IS_VALUE),
+        "the value to keep must be `Clone + Send + Sync`; derive `Clone`, or return it in an `Arc`",
+        quote!(__Probed::IS_RESULT_OF_VALUE),
+    );
     let calls =
         settings.iter().map(|Setting { method, arguments }| quote!(.#method(#(#arguments),*)));
     let plain_name = name.unraw().to_string();
@@ -85,17 +84,21 @@ fn own_table(function: &Function, key: &KeyForm, settings: &[Setting]) -> TokenS
         #[allow(non_camel_case_types)]
         #visibility enum #name {}
 
-        impl #name {
-            /// The table that holds the function's values.
-            #[inline]
-            #visibility fn table() -> &'static ::ebbcache::Table<#key, #value> {
-                static __TABLE: ::std::sync::LazyLock<::ebbcache::Table<#key, #value>> =
-                    ::std::sync::LazyLock::new(|| {
+        const _: () = {
+            type __Table =
+                ::ebbcache::Table<#key, <#returned as ::ebbcache::__memo::Kept<#is_result>>::Value>;
+
+            impl #name {
+                /// The table that holds the function's values.
+                #[inline]
+                #visibility fn table() -> &'static __Table {
+                    static __TABLE: ::std::sync::LazyLock<__Table> = ::std::sync::LazyLock::new(|| {
                         let __name = ::core::concat!(::core::module_path!(), "::", #plain_name);
-                        ::ebbcache::__memo::builder::<#key, #value>(__name) #(#calls)* .build()
+                        ::ebbcache::__memo::memoizing(__Table::builder(), __name) #(#calls)* .build()
                     });
-                &__TABLE
+                    &__TABLE
+                }
             }
-        }
+        };
     }
 }

@@ -5,9 +5,10 @@ use std::mem::replace;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident};
 use syn::spanned::Spanned;
+use syn::visit::Visit;
 use syn::{
-    Block, Error, Expr, FnArg, GenericParam, Ident, ItemFn, Pat, Result, ReturnType, Signature,
-    Stmt, Type, TypeParamBound, WherePredicate, parse_quote,
+    Block, Error, Expr, FnArg, GenericParam, Ident, ItemFn, Pat, PatIdent, Result, ReturnType,
+    Signature, Stmt, Type, TypeParamBound, WherePredicate, parse_quote,
 };
 
 use crate::options::Options;
@@ -53,6 +54,13 @@ impl Function {
         let (mut names, mut unpacking) = (Vec::new(), Vec::<Stmt>::new());
         for (position, argument) in self.item.sig.inputs.iter_mut().enumerate() {
             let FnArg::Typed(argument) = argument else { continue };
+            let bound = bound_names(&argument.pat);
+            let is_skipped = bound.iter().any(|name| skipped.contains(name));
+            if let Some(other) = bound.iter().find(|name| is_skipped && !skipped.contains(name)) {
+                let advice = "an argument is skipped as a whole; skip this name too, or none";
+                return Err(Error::new(other.span(), advice));
+            }
+            names.extend(bound);
             let name = match &*argument.pat {
                 Pat::Ident(pat) if pat.by_ref.is_none() && pat.subpat.is_none() => {
                     pat.ident.clone()
@@ -64,11 +72,10 @@ impl Function {
                     name
                 }
             };
-            match skipped.contains(&name) {
+            match is_skipped {
                 true => self.skipped.push((*argument.ty).clone()),
-                false => self.key.push((name.clone(), (*argument.ty).clone())),
+                false => self.key.push((name, (*argument.ty).clone())),
             }
-            names.push(name);
         }
         if let Some(unknown) = skipped.iter().find(|name| !names.contains(name)) {
             let advice = format!("no argument is named `{unknown}`; write the name of one");
@@ -111,9 +118,10 @@ impl Function {
             GenericParam::Const(parameter) => &parameter.ident,
         };
         let is_in = |tokens: &dyn ToTokens| find_word(&name.to_string(), tokens).is_some();
-        let is_in_table = is_in(&self.returned) || self.key.iter().any(|(_, ty)| is_in(ty));
+        let value = inside("Result", &self.returned).unwrap_or(&self.returned);
+        let is_in_table = is_in(value) || self.key.iter().any(|(_, ty)| is_in(ty));
         let is_skipped = self.skipped.iter().any(|ty| is_in(ty));
-        let advice = if is_in_table && has_own_table {
+        let advice = if has_own_table && (is_in_table || is_in(&self.returned)) {
             "one table cannot hold every type of it; take a `Table` as an argument, and write \
              `#[memoize(table = argument, skip(argument))]`"
         } else if !is_in_table && !is_skipped && !self.bounds_of_others(name).any(|it| is_in(it)) {
@@ -127,16 +135,31 @@ impl Function {
     /// A parameter that stands there, as a closure's future does, follows from that other one.
     fn bounds_of_others(&self, name: &Ident) -> impl Iterator<Item = &TypeParamBound> {
         let generics = &self.item.sig.generics;
-        let others = generics.type_params().filter(move |other| other.ident != *name);
+        let others = move || generics.type_params().filter(move |other| other.ident != *name);
+        let is_other = move |ty: &Type| {
+            others().any(|it| matches!(ty, Type::Path(ty) if ty.path.is_ident(&it.ident)))
+        };
         let predicates = generics.where_clause.iter().flat_map(|clause| &clause.predicates);
         let of_clause = predicates.filter_map(move |predicate| match predicate {
-            WherePredicate::Type(it) if find_word(&name.to_string(), &it.bounded_ty).is_none() => {
-                Some(&it.bounds)
-            }
+            WherePredicate::Type(it) if is_other(&it.bounded_ty) => Some(&it.bounds),
             _ => None,
         });
-        others.map(|other| &other.bounds).chain(of_clause).flatten()
+        others().map(|other| &other.bounds).chain(of_clause).flatten()
     }
+}
+
+fn bound_names(pattern: &Pat) -> Vec<Ident> {
+    struct Names(Vec<Ident>);
+
+    impl Visit<'_> for Names {
+        fn visit_pat_ident(&mut self, pattern: &PatIdent) {
+            self.0.push(pattern.ident.clone());
+        }
+    }
+
+    let mut names = Names(Vec::new());
+    names.visit_pat(pattern);
+    names.0
 }
 
 /// An error may borrow, since it is not kept. So may a type whose name says nothing, which could be

@@ -2,10 +2,9 @@
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
-use syn::spanned::Spanned;
 use syn::{Error, Ident, Result, Type};
 
-use crate::types::{bare, find_word, inside, made_static};
+use crate::types::{bare, checked, find_word, inside, made_static, pointing_at};
 
 /// The library compares and hashes tuples of up to this many.
 const MAX_PARTS: usize = 12;
@@ -50,15 +49,20 @@ impl KeyForm {
                 }
                 (&*reference.elem, value)
             }
-            (_, Some(target)) => (target, quote!(&*#value)),
-            _ => (ty, quote!(&#value)),
+            (_, Some(target)) => (target, quote_spanned!(pointing_at(name)=> &*#value)),
+            _ => (ty, quote_spanned!(pointing_at(name)=> &#value)),
         };
         if let (_, Some(span)) = made_static(target) {
             return fail(span, "a key cannot hold this borrow; take an owned type here, or write");
         }
+        let advice = format!(
+            "`{name}` is part of the key, so it must be `Hash + Eq + Clone + Send + Sync`; derive \
+             those, or write `#[memoize(skip({name}))]`"
+        );
+        let checked = checked(target, quote!(__Probed::IS_KEY_PART), &advice, quote!(true));
         Ok(Self {
-            owned: quote_spanned!(ty.span()=> <#target as ::ebbcache::__memo::KeyPart>::Owned),
-            borrowed: quote_spanned!(ty.span()=> ::ebbcache::__memo::part::<#target>(#borrowed)),
+            owned: quote!(<#target as ::ebbcache::__memo::KeyPart<#checked>>::Owned),
+            borrowed,
         })
     }
 }

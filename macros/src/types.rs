@@ -1,7 +1,7 @@
 //! What can be told of a type from how it is written.
 
 use proc_macro2::{Span, TokenStream, TokenTree};
-use quote::ToTokens;
+use quote::{ToTokens, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
@@ -32,6 +32,28 @@ pub(crate) fn first_type(arguments: &PathArguments) -> Option<&Type> {
         GenericArgument::Type(ty) => Some(ty),
         GenericArgument::AssocType(named) => Some(&named.ty),
         _ => None,
+    })
+}
+
+/// For code of ours whose errors are to point at these tokens, and that lints are to leave alone.
+pub(crate) fn pointing_at(tokens: &impl Spanned) -> Span {
+    Span::call_site().located_at(tokens.span())
+}
+
+/// A constant that is `result`, or else fails with `advice`. It may name those of the type's `Probe`
+/// through `__Probed`.
+pub(crate) fn checked(
+    ty: &Type,
+    check: TokenStream,
+    advice: &str,
+    result: TokenStream,
+) -> TokenStream {
+    quote_spanned!(pointing_at(ty)=> {
+        #[allow(unused_imports)]
+        use ::ebbcache::__memo::Otherwise as _;
+        type __Probed = ::ebbcache::__memo::Probe<#ty>;
+        ::core::assert!(#check, #advice);
+        #result
     })
 }
 

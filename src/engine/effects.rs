@@ -172,7 +172,7 @@ impl<'a, K: Key, V: Value> Effects<'a, K, V> {
         }
         // A pinned entry leaves an excess. So does a resize, if writers held all its victims.
         if self.has_reserved && engine.resizes_running.load(SeqCst) == 0 {
-            engine.shed(usize::MAX);
+            engine.shed_after_write();
         }
         if self.refused_weight != 0 && engine.budget.get().is_some_and(|budget| !budget.is_zero()) {
             let weight = self.refused_weight;

@@ -48,11 +48,14 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// It does not yield, since more loads would begin meanwhile.
     fn retain_logged(&self, log: &LoadLog, keep: &mut impl FnMut(&K) -> bool) {
         for round in 1..=ROUNDS {
-            let mut keys = Vec::new();
+            let (mut keys, mut is_any_gone) = (Vec::new(), false);
             for hash in log.take(round == ROUNDS) {
+                let before = keys.len();
                 self.write(hash).keys_with(hash, &mut keys);
+                // It may have been one to reject, and have been read before it left.
+                is_any_gone |= keys.len() == before;
             }
-            if !self.delete_rejected_keys(&keys, keep, self.burst()) {
+            if !self.delete_rejected_keys(&keys, keep, self.burst()) && !is_any_gone {
                 return;
             }
         }

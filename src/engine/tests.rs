@@ -137,3 +137,35 @@ async fn a_load_that_begins_as_a_sweep_ends_is_neither_kept_nor_joined() {
     kept_load.await;
     assert!(!table.contains(&kept));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_budget_in_bytes_agrees_with_a_recount_after_random_calls() {
+    use std::time::{Duration, SystemTime};
+
+    let (mut rng, second) = (fastrand::Rng::with_seed(1), Duration::from_secs(1));
+    let table = Table::builder()
+        .max_bytes(1 << 20, |_: &u16, size: &u16| (*size).into())
+        .tags_by(|_, size| Vec::from_iter((0..size % 3).map(|tag| tag.to_string())))
+        .pin_if(|key, _| *key < 8)
+        .expiry(5 * second)
+        .stale_if_error(5 * second)
+        .error_backoff(second)
+        .loader_fn(|_| async { Err("down".into()) })
+        .build();
+    let wall_time = crate::Expiry::at_system_time(SystemTime::now() + 1_000 * second);
+    for _ in 0..30 {
+        for _ in 0..1_000 {
+            let (key, size) = (rng.u16(..4_000), rng.u16(..2_000));
+            match rng.u8(..6) {
+                0 => _ = table.expire(&key, wall_time).await,
+                1 => _ = table.expire(&key, second).await,
+                2 => _ = table.update(&key, |_| size).await,
+                3 => _ = table.get(&key).await,
+                _ => _ = table.set(key, size).await,
+            }
+        }
+        tokio::time::sleep(second).await;
+        assert_eq!(table.engine.audit(), 0);
+    }
+    assert!(table.stats().evicted > 0 && table.stats().stale_served > 0);
+}

@@ -242,7 +242,7 @@ impl<K: Key, V: Value> LoadClaim<K, V> {
             Some(_) => Limits::until(until),
             None => engine.limits(expiry, &key, &value),
         };
-        let share = engine.share(&key, &value);
+        let share = engine.share(&key, &kept);
         let mut new;
         let mut writer = engine.write_at(hash, engine.make_room(Some(share.weight)));
         let is_outdated = engine.is_outdated(self.flight.bookmark.as_deref(), &key, &value);

@@ -80,7 +80,8 @@ impl<K: Key, V: Value> Claim<K, V> {
     }
 
     /// Says that this answer cannot be cached or shared. Every caller that waits gets a claim at
-    /// once, where dropping this one would let them go one at a time. The first to fill is kept.
+    /// once, where dropping this one would let them go one at a time. At most one of their values
+    /// is kept.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -113,12 +114,13 @@ impl<K: Key, V: Value> Claim<K, V> {
     /// # }
     /// ```
     pub fn stale(&self) -> Option<&V> {
-        let Claimed { tether, key, is_refresh, stale, .. } = &*self.0;
+        let Claimed { landing, tether, key, is_refresh, stale, .. } = &*self.0;
         let engine = tether.engine.upgrade()?;
         let hash = engine.hash(key);
         let mut writer = engine.write(hash);
+        let is_renewing = *is_refresh && writer.state_of(hash, landing.flight()).is_some();
         let held = match writer.live(hash, key) {
-            Some((_, live)) => is_refresh.then_some(live),
+            Some((_, live)) => is_renewing.then_some(live),
             None => writer.state(hash, key).and_then(KeyState::stale),
         }?;
         let lent = stale.get_or_init(|| held.clone());

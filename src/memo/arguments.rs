@@ -3,30 +3,6 @@
 use std::borrow::Borrow;
 use std::hash::Hash;
 
-use crate::Key;
-
-/// The type of an argument that is part of the key, without any `&`.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be part of a memoized function's key",
-    label = "this argument is not `Hash + Eq + Clone + Send + Sync`",
-    note = "derive those, or leave it out of the key with `#[memoize(skip(argument))]`"
-)]
-pub trait KeyPart {
-    /// Its form in the table.
-    type Owned: Key;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: Hash + Eq + ToOwned<Owned: Key> + ?Sized> KeyPart for T {
-    type Owned = T::Owned;
-}
-
-/// It gives an argument that is no `KeyPart` its own error.
-#[inline(always)]
-pub fn part<T: KeyPart + ?Sized>(argument: &T) -> &T {
-    argument
-}
-
 /// Borrowed arguments, which hash as their key does.
 #[diagnostic::on_unimplemented(
     message = "these arguments do not make the table's key, which is `{K}`",

@@ -8,7 +8,7 @@ use std::pin::Pin;
 use futures::FutureExt;
 
 use super::arguments::KeyArguments;
-use super::returned::Returned;
+use super::returned::{Hit, Returned};
 use super::tables::{LocalTable, MemoTable, MissedTable};
 use crate::engine::{Engine, Runner, Terms};
 use crate::hash::Query;
@@ -32,17 +32,19 @@ impl<K, A: KeyArguments<K>> Query<K> for AsKey<A> {
     }
 }
 
+type HitOrMiss<K, V> = Result<Hit<V>, Miss<K, V>>;
+
 /// The cached value, unless there is none or it is due for a refresh.
 #[inline(always)]
 pub fn look_up<T: MemoTable>(
     table: &T,
     arguments: impl KeyArguments<T::Key>,
-) -> Result<T::Value, Miss<T::Key, T::Value>> {
+) -> HitOrMiss<T::Key, T::Value> {
     let engine = &*table.in_memory().engine;
     let found = engine
         .access(AsKey(arguments), |slot, now| (slot.value(), engine.wants_refresh(slot, now)));
     match found {
-        Some((value, false)) => Ok(value),
+        Some((value, false)) => Ok(Hit(value)),
         old => Err(Miss::new(table, arguments, old.map(|(old, _)| old))),
     }
 }
@@ -52,7 +54,7 @@ pub fn look_up<T: MemoTable>(
 pub fn look_up_sync<T: LocalTable>(
     table: &T,
     arguments: impl KeyArguments<T::Key>,
-) -> Result<T::Value, Miss<T::Key, T::Value>> {
+) -> HitOrMiss<T::Key, T::Value> {
     look_up(table, arguments)
 }
 

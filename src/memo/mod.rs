@@ -2,12 +2,14 @@
 
 mod arguments;
 mod call;
+mod own_table;
 mod returned;
 mod tables;
 
-pub use arguments::{KeyArguments, KeyPart, part};
+pub use arguments::KeyArguments;
 pub use call::{Miss, cooperate, look_up, look_up_sync};
-pub use returned::{Kept, NotResult, Probe, Returned, hit};
+pub use own_table::{Kept, KeyPart, Otherwise, Probe, memoizing};
+pub use returned::{Hit, Returned};
 #[cfg(feature = "shared")]
 pub(crate) use tables::AsksStore;
-pub use tables::{LocalTable, MemoTable, MissedTable, builder};
+pub use tables::{LocalTable, MemoTable, MissedTable};

@@ -5,14 +5,7 @@ use std::sync::Arc;
 
 use crate::engine::Engine;
 use crate::load::{Lead, LoadClaim, Purpose};
-use crate::{Builder, Key, Table, Value};
-
-/// The settings of a function's own table, before the attribute's.
-pub fn builder<K: Key, V: Value>(name: &str) -> Builder<K, V> {
-    let mut builder = Table::builder().name(name);
-    builder.settings.is_memoized = true;
-    builder
-}
+use crate::{Key, Table, Value};
 
 /// A table, or anything that dereferences to one.
 #[diagnostic::on_unimplemented(

@@ -293,3 +293,45 @@ fn hits_that_race_with_the_policy_go_on_counting() {
         race(&table, &[read, read, write], async { assert_eq!(table.engine.audit(), 0) });
     });
 }
+
+#[test]
+fn no_value_outlasts_retain_keys_that_was_loaded_from_an_entry_that_it_removed() {
+    fn copy(table: &Numbers, from: u8, to: u8) {
+        table.sync().get_or_init(&to, || table.sync().get(&from).unwrap_or(0));
+    }
+    check(|| {
+        let table = Numbers::new();
+        table.sync().set(0, 7);
+        let threads: [fn(&Numbers); 2] = [
+            |table| table.sync().retain_keys(|_| false),
+            |table| (0..3).for_each(|from| copy(table, from, from + 1)),
+        ];
+        race(&table, &threads, async {
+            assert!(table.iter().all(|(_, entry)| entry.value == 0));
+            assert_eq!(table.engine.audit(), 0);
+        });
+    });
+}
+
+#[test]
+fn claims_that_pass_fill_and_are_beaten_leave_nothing_behind() {
+    fn pass(table: &Numbers) {
+        _ = finish(table.get_or_claim(&0)).map_err(crate::Claim::pass);
+    }
+    fn fill(table: &Numbers) {
+        if let Err(claim) = finish(table.get_or_claim(&0)) {
+            finish(claim.fill(table.sync().get(&1).unwrap_or(0)));
+        }
+    }
+    fn change(table: &Numbers) {
+        table.sync().set(1, 1);
+        table.sync().delete(&0);
+    }
+    check(|| {
+        let table = Numbers::new();
+        race(&table, &[pass, fill, fill, change], async {
+            assert_ne!(table.sync().get(&0), Some(0));
+            assert_eq!(table.engine.audit(), 0);
+        });
+    });
+}

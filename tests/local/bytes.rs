@@ -1,6 +1,10 @@
 //! `max_bytes` beside the other settings, and `budget`. `tests/memory_bytes.rs` measures the heap.
 
 use ebbcache::{Builder, Cache, Table};
+use futures::FutureExt;
+use tokio::runtime::Builder as Runtime;
+
+use crate::support::{HOUR, secs};
 
 fn of_bytes(bytes: u64) -> Builder<u32, Vec<u8>> {
     Table::builder().max_bytes(bytes, |_, value: &Vec<u8>| value.capacity())
@@ -75,4 +79,28 @@ fn it_lifts_a_loading_tables_default_bound() {
     let table = of_bytes(1 << 30).loader_fn(|_| async { Ok(None) }).build();
     (0..100_100).for_each(|key| _ = table.sync().set(key, Vec::new()));
     assert_eq!(table.len(), 100_100);
+}
+
+#[tokio::test]
+async fn a_loaded_value_is_weighed_as_it_is_kept() {
+    let roomy = |_| async { Ok(Some(Vec::with_capacity(100_000))) };
+    let table = of_bytes(1 << 20).loader_fn(roomy).build();
+    table.get(&1).await.unwrap();
+    assert!(table.weight() < 1_000, "the table's clone has no spare capacity");
+}
+
+#[test]
+fn a_backlog_that_goes_stale_as_it_is_evicted_does_not_overflow_the_stack() {
+    let builder = Table::builder().max_bytes(4 << 20, |_, _| 0).expiry(secs(1));
+    let table = builder.stale_if_error(HOUR).build();
+    let runtime = Runtime::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let small_stack = std::thread::Builder::new().stack_size(256 << 10);
+    let work = async move {
+        // It never lets the expirer run.
+        (0..60_000_u32).for_each(|key| _ = table.sync().set(key, key));
+        _ = tokio::time::advance(secs(10)).now_or_never();
+        table.sync().set(0, 0);
+        assert!(table.contains(&0) && Some(table.weight()) <= table.budget());
+    };
+    small_stack.spawn(move || runtime.block_on(work)).unwrap().join().unwrap();
 }

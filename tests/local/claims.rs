@@ -159,6 +159,12 @@ async fn one_caller_gets_the_claim_to_refresh_and_the_others_the_old_value() {
     drop(refresh);
     claim(&table).await.fill(5).await;
     assert_eq!(table.get_or_claim(&1).await.unwrap(), 5);
+
+    sleep(secs(10)).await;
+    let refresh = claim(&table).await;
+    assert_eq!(refresh.stale(), Some(&5));
+    table.update(&1, |_| 6).await;
+    assert_eq!(refresh.stale(), None);
 }
 
 #[tokio::test(start_paused = true)]

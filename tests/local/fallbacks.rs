@@ -154,7 +154,8 @@ async fn a_caller_that_keeps_missing_does_not_starve_get_or_load() {
 
 #[tokio::test(start_paused = true)]
 async fn marks_of_failure_leave_with_what_they_protect() {
-    for ttl in [HOUR, ms(1)] {
+    // A stale value needs no copy of the key beside its mark's.
+    for (ttl, copies) in [(HOUR, 2), (ms(1), 1)] {
         let builder = Table::builder()
             .max_entries(1)
             .refresh_after(ms(1))
@@ -168,7 +169,7 @@ async fn marks_of_failure_leave_with_what_they_protect() {
             assert_eq!(table.get(&key).await.unwrap(), Some(9));
             run_tasks().await;
         }
-        assert_eq!(std::sync::Arc::strong_count(&token), 3, "one key, held and marked");
+        assert_eq!(std::sync::Arc::strong_count(&token), 1 + copies, "one key, held and marked");
     }
 }
 

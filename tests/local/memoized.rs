@@ -281,11 +281,16 @@ async fn generics_work_in_skipped_arguments_and_with_a_table() {
     {
         fetch(id).await
     }
+    #[memoize(skip(pool))]
+    fn unpacked((pool,): (u8,)) -> u8 {
+        pool
+    }
     #[memoize(table = table, skip(table))]
     fn pair<T: ebbcache::Key>(table: &Table<T, (T, T)>, item: &T) -> (T, T) {
         (item.clone(), item.clone())
     }
 
     assert_eq!((fetched(1, async |id| id + 1).await, fetched(1, async |_| 0).await), (2, 2));
+    assert_eq!((unpacked((1,)), unpacked((2,))), (1, 1));
     assert_eq!(pair(&Table::new(), &'a'), ('a', 'a'));
 }

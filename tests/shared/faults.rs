@@ -81,6 +81,8 @@ async fn the_server_freezes(fleet: &Fleet, server: &Process) {
     let errors = plain.local().stats().store_errors;
     assert_eq!(plain.get_or_init(&4, || async { 7 }).await, 7);
     assert_eq!(plain.local().stats().store_errors, errors + 1);
+    plain.get_or_claim(&5).await.unwrap_err().fill(7).await;
+    assert_eq!((plain.local().contains(&5), plain.stats().store_errors), (false, errors + 2));
     server.signal("CONT");
     trusts_its_feed(&plain).await;
     eventually(async || loading.get(&1).await.unwrap() == Some(1)).await;

@@ -12,6 +12,7 @@ mod tagging;
 mod timing;
 mod updates;
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 pub(super) use tagging::label;
 
@@ -179,6 +180,20 @@ impl<K: Key, V: Value> Engine<K, V> {
     #[cold]
     pub(super) fn reap_hash(&self, hash: KeyHash) {
         self.write(hash).reap_hash(hash, None);
+    }
+
+    /// Under `max_bytes`, evicting from a shard may make its due entries stale, which adds to the
+    /// excess. The loop that is running takes that on, or the calls would nest without limit.
+    #[inline]
+    pub(super) fn shed_after_write(&self) {
+        thread_local!(static SHEDDING_TABLE: Cell<usize> = const { Cell::new(0) });
+        if !self.counts_bytes {
+            self.shed(usize::MAX);
+        } else if SHEDDING_TABLE.get() != self.id() {
+            let outer = SHEDDING_TABLE.replace(self.id());
+            scopeguard::defer!(SHEDDING_TABLE.set(outer));
+            self.shed(usize::MAX);
+        }
     }
 
     /// Evicts up to `limit` entries while the table is over its budget, and says how many.

@@ -129,6 +129,9 @@ pub async fn clear_and_retain_empty_the_others_and_a_tag_takes_its_entries(fleet
     here.retain(|key, _| *key == 1).await;
     assert_eq!(left().await, [vec![1], vec![]]);
     refill().await;
+    here.retain_keys(|key| *key == 2).await;
+    assert_eq!(left().await, [vec![2], vec![]]);
+    refill().await;
     here.sync().clear();
     assert_eq!(left().await, [[0; 0], []]);
 }
