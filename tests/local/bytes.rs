@@ -91,13 +91,13 @@ async fn a_loaded_value_is_weighed_as_it_is_kept() {
 
 #[test]
 fn a_backlog_that_goes_stale_as_it_is_evicted_does_not_overflow_the_stack() {
-    let builder = Table::builder().max_bytes(4 << 20, |_, _| 0).expiry(secs(1));
+    let builder = Table::builder().max_bytes(16 << 20, |_, _| 0).expiry(secs(1));
     let table = builder.stale_if_error(HOUR).build();
     let runtime = Runtime::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let small_stack = std::thread::Builder::new().stack_size(256 << 10);
+    let small_stack = std::thread::Builder::new().stack_size(128 << 10);
     let work = async move {
         // It never lets the expirer run.
-        (0..60_000_u32).for_each(|key| _ = table.sync().set(key, key));
+        (0..250_000_u32).for_each(|key| _ = table.sync().set(key, key));
         _ = tokio::time::advance(secs(10)).now_or_never();
         table.sync().set(0, 0);
         assert!(table.contains(&0) && Some(table.weight()) <= table.budget());
