@@ -46,13 +46,13 @@ fn call(function: &Function, table: &TokenStream, key: &TokenStream, body: &[Stm
         let look_up = look_up("look_up_sync");
         return quote!(#look_up #miss.run_sync(move || -> #returned { #(#body)* }));
     }
-    let look_up = look_up("look_up");
+    let (look_up, option) = (look_up("look_up"), quote!(::core::option::Option));
     quote! {
         ::ebbcache::__memo::cooperate().await;
         #look_up
         #miss.run(move || async move {
             // An async block has no other way to name the type for its `?` and `return`.
-            if let ::core::option::Option::Some(#value) = ::core::option::Option::None::<#returned> {
+            if let #option::Some(#value) = #option::None::<#returned> {
                 return #value;
             }
             #(#body)*
@@ -94,7 +94,9 @@ fn own_table(function: &Function, key: &KeyForm, settings: &[Setting]) -> TokenS
                 #visibility fn table() -> &'static __Table {
                     static __TABLE: ::std::sync::LazyLock<__Table> = ::std::sync::LazyLock::new(|| {
                         let __name = ::core::concat!(::core::module_path!(), "::", #plain_name);
-                        ::ebbcache::__memo::memoizing(__Table::builder(), __name) #(#calls)* .build()
+                        ::ebbcache::__memo::memoizing(__Table::builder(), __name)
+                            #(#calls)*
+                            .build()
                     });
                     &__TABLE
                 }

@@ -40,8 +40,8 @@ pub(crate) fn pointing_at(tokens: &impl Spanned) -> Span {
     Span::call_site().located_at(tokens.span())
 }
 
-/// A constant that is `result`, or else fails with `advice`. It may name those of the type's `Probe`
-/// through `__Probed`.
+/// A constant that is `result`, or else fails with `advice`. `check` and `result` know the
+/// type's `Probe` as `__Probed`.
 pub(crate) fn checked(
     ty: &Type,
     check: TokenStream,
