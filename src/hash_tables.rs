@@ -13,8 +13,7 @@ const SMALL_BYTES: usize = 1_024;
 /// this runs no user code.
 pub(crate) fn hashes_of<T>(table: &mut RawTable<T>, hash_of: fn(&T) -> KeyHash) -> Vec<KeyHash> {
     let mut hashes = Vec::with_capacity(table.len());
-    let capacity = table.len().max(capacity_of(table.buckets()));
-    rebuild(table, capacity, |item| {
+    rebuild(table, capacity_of(table.buckets()), |item| {
         hashes.push(hash_of(item));
         hash_of(item)
     });

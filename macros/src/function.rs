@@ -12,7 +12,7 @@ use syn::{
 };
 
 use crate::options::Options;
-use crate::types::{bare, find_word, first_type, inside, made_static};
+use crate::types::{find_word, first_type, inside, is_reference, made_static};
 
 pub(crate) struct Function {
     pub(crate) item: ItemFn,
@@ -167,7 +167,7 @@ fn bound_names(pattern: &Pat) -> Vec<Ident> {
 fn borrow_in_value(returned: &Type) -> Option<Span> {
     let value = inside("Result", returned).unwrap_or(returned);
     let value = inside("Option", value).unwrap_or(value);
-    let is_borrow = matches!(bare(value), Type::Reference(_)) || inside("Cow", value).is_some();
+    let is_borrow = is_reference(value) || inside("Cow", value).is_some();
     made_static(value).1.filter(|_| is_borrow).map(|_| value.span())
 }
 

@@ -18,6 +18,10 @@ pub(crate) fn bare(ty: &Type) -> &Type {
     }
 }
 
+pub(crate) fn is_reference(ty: &Type) -> bool {
+    matches!(bare(ty), Type::Reference(_))
+}
+
 /// The `T` of `Name<T>`, `Name<T, E>` or `Name<'a, T>`.
 pub(crate) fn inside<'a>(name: &str, ty: &'a Type) -> Option<&'a Type> {
     let Type::Path(path) = bare(ty) else { return None };

@@ -16,7 +16,7 @@ impl Pass {
     }
 
     pub(super) fn is(error: &Error) -> bool {
-        error.of_init().is_some_and(|error| error.is::<Self>())
+        carries::<Self>(error)
     }
 }
 
@@ -31,6 +31,9 @@ impl OwnError {
 }
 
 pub(super) fn is_unshared<V>(Failure { error, stale, .. }: &Failure<V>) -> bool {
-    let is_own = || error.of_init().is_some_and(|error| error.is::<OwnError>());
-    Pass::is(error) || stale.is_none() && is_own()
+    Pass::is(error) || stale.is_none() && carries::<OwnError>(error)
+}
+
+fn carries<T: 'static>(error: &Error) -> bool {
+    error.of_init().is_some_and(|error| error.is::<T>())
 }

@@ -19,12 +19,17 @@ pub(in crate::engine) fn label<K: Key, V>(
     tagging.map(|tagging| (key.clone(), (tagging.tags_of)(key, value)))
 }
 
+/// These comparisons come after a write's first change, where `Eq` must not unwind.
+fn is_same<K: Key>(table: &str, one: &K, other: &K) -> bool {
+    catch_panic(table, || one == other) == Some(true)
+}
+
 impl<K: Key, V: Value> Writer<'_, K, V> {
     /// Gives the key its new tags, and says whether they are within the limits.
     #[inline(never)]
     pub(super) fn tag(&mut self, hash: KeyHash, (key, tags): (K, Tags)) -> bool {
         let table = &self.effects.engine.name;
-        let is_key = |other: &K| catch_panic(table, || *other == key) == Some(true);
+        let is_key = |other: &K| is_same(table, other, &key);
         let listing = self.side().tags.as_ref().zip(tags.as_ref());
         if listing.is_some_and(|(index, tags)| index.lists(hash, is_key, tags)) {
             self.effects.drop_later(Some(Garbage::Key(key)));
@@ -62,7 +67,7 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     #[inline(never)]
     pub(super) fn untag(&mut self, hash: KeyHash, key: &K) {
         let table = &self.effects.engine.name;
-        let is_key = |other: &K| catch_panic(table, || other == key) == Some(true);
+        let is_key = |other: &K| is_same(table, other, key);
         let copy = self.side().tags.as_mut().and_then(|index| index.remove(hash, is_key));
         self.effects.drop_later(copy.map(Garbage::Key));
     }
@@ -71,9 +76,8 @@ impl<K: Key, V: Value> Writer<'_, K, V> {
     #[inline(never)]
     pub(super) fn untag_unless_stale(&mut self, hash: KeyHash, key: &K) {
         let table = &self.effects.engine.name;
-        let is_its_stale = |state: &KeyState<K, V>| {
-            state.stale.is_some() && catch_panic(table, || state.key == *key) == Some(true)
-        };
+        let is_its_stale =
+            |state: &KeyState<K, V>| state.stale.is_some() && is_same(table, &state.key, key);
         if self.states().and_then(|states| states.get(hash.wide(), is_its_stale)).is_none() {
             self.untag(hash, key);
         }
