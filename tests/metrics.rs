@@ -41,6 +41,7 @@ async fn each_series_follows_its_statistic_however_often_it_is_reported() {
         ("evictions_total", 3),
         ("entries", 2),
         ("weight", 20),
+        ("budget", 20),
     ] {
         shows("tides", series, value);
     }
@@ -58,6 +59,7 @@ async fn each_series_follows_its_statistic_however_often_it_is_reported() {
     let mut sets = Box::pin(waiting.set_many([(1, 1), (2, 2), (3, 3)]));
     assert!(futures::poll!(&mut sets).is_pending());
     report_metrics();
+    shows("ports", "budget", 0);
     shows("ports", "store_hits_total", 2);
     shows("ports", "store_misses_total", 4);
     shows("ports", "decode_errors_total", 1);

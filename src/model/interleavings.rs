@@ -299,8 +299,7 @@ fn no_value_outlasts_retain_keys_that_was_loaded_from_an_entry_that_it_removed()
     fn copy(table: &Numbers, from: u8, to: u8) {
         table.sync().get_or_init(&to, || table.sync().get(&from).unwrap_or(0));
     }
-    check(|| {
-        let table = Numbers::new();
+    fn sweep_beside_copies(table: Numbers) {
         table.sync().set(0, 7);
         let threads: [fn(&Numbers); 2] = [
             |table| table.sync().retain_keys(|_| false),
@@ -310,7 +309,10 @@ fn no_value_outlasts_retain_keys_that_was_loaded_from_an_entry_that_it_removed()
             assert!(table.iter().all(|(_, entry)| entry.value == 0));
             assert_eq!(table.engine.audit(), 0);
         });
-    });
+    }
+    check(|| sweep_beside_copies(Numbers::new()));
+    // Here each copy evicts the entry that it was made from, perhaps before that is looked at.
+    check(|| sweep_beside_copies(Table::builder().max_entries(1).build()));
 }
 
 #[test]

@@ -104,3 +104,14 @@ fn a_backlog_that_goes_stale_as_it_is_evicted_does_not_overflow_the_stack() {
     };
     small_stack.spawn(move || runtime.block_on(work)).unwrap().join().unwrap();
 }
+
+#[cfg(feature = "shared")]
+#[test]
+fn a_tables_figures_are_serialized_by_their_names() {
+    let (table, cache) = (of_bytes(100_000).name("tides").build(), Cache::new());
+    table.sync().get(&1);
+    cache.add(&table).unwrap();
+    let info = serde_json::to_value(&cache.tables()[0]).unwrap();
+    assert!(info["budget"] == 100_000 && info["stats"]["misses"] == 1, "{info}");
+    assert_eq!(serde_json::to_value(table.stats()).unwrap(), info["stats"]);
+}
