@@ -5,6 +5,7 @@ mod callers;
 mod chart;
 mod counters;
 mod faults;
+mod idle;
 mod overload;
 mod reports;
 #[path = "../compare/rounds.rs"]
@@ -16,6 +17,7 @@ mod servers {
     pub mod crowd;
     pub mod offer;
     pub mod pair;
+    pub mod pgbouncer;
     pub mod postgres;
     pub mod process;
     pub mod proxy;
@@ -51,6 +53,7 @@ enum Part {
     TagLitter,
     Counters,
     Reports,
+    Idle,
 }
 
 #[derive(Parser)]
@@ -90,6 +93,7 @@ fn main() -> Result<(), BoxError> {
             Part::TagLitter => runtime.block_on(tags::litter()),
             Part::Counters => counters::one_hot_key(&runtime),
             Part::Reports => reports::run(&runtime),
+            Part::Idle => runtime.block_on(idle::costs()),
         }
     }
     Ok(())
