@@ -15,6 +15,14 @@ use tokio::time::Instant;
 /// assert_eq!((entry.value, entry.hits, entry.expires_at), (4, 1, None));
 /// # });
 /// ```
+///
+/// | Call | Fixed deadline | Idle time | `created` and `hits` |
+/// |---|---|---|---|
+/// | `set`, `set_with` | new | restarts | new |
+/// | `update`, `upsert` | kept | restarts | kept |
+/// | `expire` | new, from now | restarts if it sets an idle limit | kept |
+/// | `get`, `touch` | kept | restarts | one more hit |
+/// | `peek`, `contains`, `ttl`, `iter` | kept | kept | kept |
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Entry<V> {

@@ -1,8 +1,9 @@
-//! A cache for async services on Tokio. Entries expire on time, every change is an event that you
-//! can subscribe to, and a slow load never undoes an invalidation. A table can follow PostgreSQL's
-//! commits, and several processes can share a table through Redis or PostgreSQL.
+//! A cache for async services on Tokio, built not to serve an old or wrong value. A slow load never
+//! undoes an invalidation, and entries expire on time. A table can follow PostgreSQL's commits, and
+//! several processes can link or share their tables through Redis or PostgreSQL.
 //!
-//! **The [cookbook] has a recipe for each common task.**
+//! **Start with the [guide].** It has the [guarantees](guide::guarantees), and every
+//! [feature, setting and error](guide::settings).
 //!
 //! ```
 //! use ebbcache::Table;
@@ -39,12 +40,8 @@
 //! | make a `delete` reach other processes | `Builder::link` and `Store`, with the `redis` or `postgres` feature |
 //! | share a table between processes | `SharedTable` and `Store`, with the `redis` or `postgres` feature |
 //!
-//! The `shared` feature has only a store inside the process, for tests, and `metrics` adds
-//! `report_metrics`. `tls-ring` or `tls-aws-lc` gives TLS to a store its cryptography.
-//! The manual is in the `docs` folder of the source.
-//!
-//! If you come from moka, its `Cache` is our [`Table`]. Search these pages for one of its methods,
-//! such as `invalidate`, to find ours. `docs/moving.md` maps them all.
+//! If you [come from moka](guide::moving), its `Cache` is our [`Table`]. Search these pages for one
+//! of its methods, such as `invalidate`, to find ours.
 //!
 //! # Words that these pages use
 //!
@@ -54,12 +51,12 @@
 //! | *look* | A read that counts nothing and extends no life, such as [`Table::peek`]. |
 //! | *expirer* | The task that removes a table's expired entries. |
 //! | *budget* | The most entries, bytes or weight that a table holds. |
-//! | *load* | One fetch of a missing value. A *loader* runs it in a task, and an *init* in the caller. |
-//! | *revoke* | A write revokes its key's running load, so the table does not keep that value. |
+//! | *load* | One fetch of a missing value. A *loader* runs it in a task (read-through), and an *init* in the caller (cache-aside). |
+//! | *revoke* | A write revokes, or *beats*, its key's running load, so the table does not keep that value. |
 //! | *stale* | An expired value that answers because its load failed or is slow. |
 //! | *store* | The server that holds a shared table, or joins linked ones. |
 //! | *node*, *fleet* | One process that uses a store or follows a database, and all of them. |
-//! | *copy* | A stored entry, as a node keeps it in memory. |
+//! | *copy* | A stored entry, as a node keeps it in memory. The copies are L1, and the store is L2. |
 //! | *feed* | The connection over which a node hears of other nodes' writes. |
 //! | *lease* | A node's right to load a key, while the others wait. |
 
@@ -73,8 +70,6 @@ mod builder;
 mod cache;
 mod catch_panic;
 mod clock;
-#[cfg(doc)]
-pub mod cookbook;
 #[cfg(feature = "postgres")]
 mod database;
 mod engine;
@@ -83,13 +78,13 @@ mod error;
 mod events;
 mod eviction;
 mod expiry;
+#[cfg(doc)]
+pub mod guide;
 mod hash;
 mod hash_tables;
 #[cfg(feature = "shared")]
 mod link;
 mod load;
-#[cfg(doctest)]
-mod manual;
 #[cfg(feature = "macros")]
 mod memo;
 #[cfg(test)]

@@ -1,4 +1,11 @@
 //! Linked tables: values stay in the process, and invalidations go through a store.
+//!
+//! 1. The write makes a `Telling`, which holds its encoded key. A call that has only a borrowed key
+//!    first rebuilds an owned one from what that key hashes, and checks it with `Eq`.
+//! 2. Once the shard is unlocked, the `Telling` puts an `Announcement` in the store's
+//!    `LinkBacklog`. One task sends them in order, with one notice on its way at a time.
+//! 3. On each other node, the `Feed` applies them in order. A key or a tag is removed as by a local
+//!    call, and a whole table by a wipe.
 
 use std::any::Any;
 use std::sync::{Arc, Weak};
@@ -23,7 +30,7 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     /// send nothing. Only keys and tags leave the process, and no call waits for the store.
     ///
     /// A node that cannot prove that it hears the others drops its entries within 3 s, and keeps
-    /// new ones for at most 1 s until it can. `docs/linking.md` has the details.
+    /// new ones for at most 1 s until it can. The [guide](crate::guide::linking) has more.
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -35,6 +42,19 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     /// assert_eq!(there.get("dover").await, None);
     /// # });
     /// ```
+    ///
+    /// Invalidations wait in order, and are repeated until the store has them. Those sent in the 5
+    /// s before a failover are sent again. A linked and a shared table of one name do not meet.
+    ///
+    /// In these cases the other nodes drop the whole table:
+    ///
+    /// - 100,000 invalidations of this table are waiting. A key or a tag counts once more for each
+    ///   128 bytes.
+    /// - One has waited for 1 s, behind more than 1,024 others or 64 KiB.
+    /// - A key cannot be encoded, or takes over 64 KiB. The first is logged.
+    /// - A call borrows a key that this node does not hold, and the key's `Hash` skips a field, or
+    ///   has its fields in another order than serde. The first is logged.
+    /// - A node has another version of the key's type, or is told of a tag and has no `tags_by`.
     pub fn link(self, store: &Store, name: impl Into<String>) -> Self
     where
         K: Serialize + DeserializeOwned,

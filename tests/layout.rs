@@ -9,7 +9,7 @@ use sources::{Imports, Sources};
 
 /// The top-level modules, from the top down. Each may import only from the rows below its own.
 const LAYERS: &[&[&str]] = &[
-    &["database", "link", "shared"],
+    &["database", "guide", "link", "shared"],
     &["store"],
     &["remote"],
     &["cache", "memo"],

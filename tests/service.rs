@@ -2,6 +2,7 @@
 
 #[path = "support"]
 mod servers {
+    pub mod cargo;
     pub mod postgres;
     pub mod process;
 }
@@ -13,20 +14,13 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use servers::postgres;
 use servers::process::{Process, output, wait_for};
+use servers::{cargo, postgres};
 use ureq::http::Request;
 
 fn example(name: &str) -> PathBuf {
-    let built = output(Command::new(env!("CARGO")).args([
-        "build",
-        "--all-features",
-        "--message-format=json",
-        "--example",
-        name,
-    ]));
-    let mut messages = built.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    messages.find_map(|message| message["executable"].as_str().map(PathBuf::from)).unwrap()
+    let messages = cargo::build_example(name);
+    messages.iter().find_map(|message| message["executable"].as_str().map(PathBuf::from)).unwrap()
 }
 
 struct Service {

@@ -1,4 +1,24 @@
-//! A web service over PostgreSQL rows. `docs/service.md` says how to run it and what it answers.
+//! An axum service over PostgreSQL, any number of whose processes stay in step. Users and their
+//! lists follow the database, and logins and the rate limit are in shared tables. It checks no
+//! password, so keep it on loopback.
+//!
+//! `examples/service/run` starts one with a throwaway database, and prints that database's URL. To
+//! start a second, run this example with all features, and with `--database URL --store URL
+//! --listen 127.0.0.1:3001`.
+//!
+//! - `GET /users/1` and `GET /users?ids=1,2,3` use a batch loader, and give stale answers while the
+//!   database is down.
+//! - `GET /directory/1` gives the users with the ten ids from that one on, with a tag for each.
+//! - `PUT /users/1`, with a name as its body, writes with no `delete`. The user leaves every
+//!   process, with every page that lists them. A write from `psql` does the same.
+//! - `POST /users/1/login` gives a bearer token with an idle limit, for `GET` and `DELETE /me`.
+//! - `GET /users/1/sign-outs` says how many of that user's logins have expired.
+//! - More than 600 of those requests in a minute meet one rate limit for all processes.
+//! - `GET /ready`, `/events`, `/stats` and `/metrics` show health, events and counts.
+//!
+//! It starts while the store is down. Until the store is up, users are served, no rate is limited,
+//! and logins and `/ready` answer 503. On SIGTERM or Ctrl-C it stops taking requests, and gives
+//! those under way 10 s. It finishes the sign-out that it is recording, and then closes the store.
 
 mod database;
 mod directory;

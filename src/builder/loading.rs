@@ -135,7 +135,8 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
         self
     }
 
-    /// Remembers for this long that the loader found nothing. It is off by default.
+    /// Remembers for this long that the loader found nothing. It is off by default. A
+    /// shared table remembers it for no longer than [`local_ttl`](Self::local_ttl).
     ///
     /// ```
     /// # tokio_test::block_on(async {
@@ -147,6 +148,15 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     /// assert_eq!(table.stats().loads, 1);
     /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
     /// ```
+    ///
+    /// Only calls that can load see remembered misses and errors. They count against the budget:
+    ///
+    /// - Under `max_entries`, a remembered miss or error counts as one entry.
+    /// - Under `max_weight`, it weighs about the bytes that it takes, with its key and message. In
+    ///   case your unit is not the byte, it never weighs more than 1/1,024 of the budget, or 1 if
+    ///   that is more.
+    /// - An error beside a live or stale value weighs nothing, so that it does not evict that
+    ///   value.
     pub fn not_found_ttl(mut self, d: Duration) -> Self {
         self.settings.loading.not_found_ttl = clock::span(d);
         self
@@ -199,6 +209,9 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     /// For this long after its deadline, a value answers callers whose load or init fails. It is
     /// off by default. A value that was deleted, evicted or replaced never answers.
     ///
+    /// On a shared table it is an expired copy, so the time counts from the copy's end, which may
+    /// be [`local_ttl`](Self::local_ttl).
+    ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
     /// let minute = std::time::Duration::from_secs(60);
@@ -220,6 +233,9 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     /// Once a load has taken this long, callers get the value that
     /// [`stale_if_error`](Self::stale_if_error) keeps, if there is one, and the load goes on. With
     /// zero they get it at once. It is off by default.
+    ///
+    /// The time counts from the load's start, queueing included, so later callers do not wait
+    /// again. A call of `refresh` always waits.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {

@@ -27,7 +27,7 @@ impl<K: Key, V: Value, L> Builder<K, V, L> {
     ///
     /// Call `follow` once for each SQL table that the values are made from. A node that cannot
     /// prove that it follows drops its entries within 3 s, and keeps new ones for at most 1 s until
-    /// it can. `docs/following.md` has the details.
+    /// it can. The [guide](crate::guide::following) has more.
     ///
     /// ```
     /// # async fn example(db: ebbcache::Database) -> Result<(), ebbcache::Error> {

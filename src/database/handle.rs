@@ -30,6 +30,10 @@ const CATCH_UP_LIMIT: Duration = Duration::from_secs(30);
 /// Clones share one connection and one task. Those end when the last clone, [`Rows`] and following
 /// table is dropped.
 ///
+/// A connection that breaks and comes straight back costs no entry. The node briefly opens a second
+/// one to trim the log. When the triggers start logging again, after a time with no node, each
+/// transaction that was open empties the tables as it ends.
+///
 /// ```
 /// # async fn example(url: &str) -> Result<(), ebbcache::Error> {
 /// use ebbcache::{Database, Outdated, Table};
@@ -134,6 +138,8 @@ impl Database {
 
     /// The SQL that [`rows`](Self::rows) would run, for a migration. It also lets the role of this
     /// connection follow. It is one statement, and may be run again.
+    ///
+    /// Run it again if a partitioned table gets a new owner.
     ///
     /// ```
     /// # async fn example(db: ebbcache::Database) -> Result<(), ebbcache::Error> {

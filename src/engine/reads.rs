@@ -2,6 +2,19 @@
 //!
 //! A hit is a few cache misses, and the processor overlaps those of successive calls only while
 //! each call is short. So all but the common case is out of line.
+//!
+//! - An entry's times are packed into two words, and one comparison with the first shows that it is
+//!   far from its deadline. An idle limit takes one more. `expiry/packing` gives the layout.
+//! - The second word holds the hits and the time of access, and is all that a reader writes in the
+//!   entry.
+//! - The eviction policy counts an entry's hits up to three, in an array of its own. The third sets
+//!   a flag in the entry, and later hits stop there. When the policy resets a full count, the
+//!   writer that caused it clears the flag, under the entry's write lock and after releasing its
+//!   own. So the policy never looks into a shard.
+//! - Sixteen reads or sets share one unit of Tokio's cooperative budget. A call spends a quarter of
+//!   one if it stages an event. It spends a whole one if a subscriber has only its buffer, or if it
+//!   files a timer, runs a closure under the lock or runs a slow init. That lets subscribers and
+//!   the expirer on the same thread keep up.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;

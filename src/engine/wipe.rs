@@ -2,6 +2,10 @@
 //!
 //! A wipe takes effect at once, however large the table: a call that comes to a shard which the
 //! wipe has not reached empties that shard first. A runner goes through the rest.
+//!
+//! `Engine::lock` and every read compare the time with one word of the table's `Trust`. While a
+//! wipe is under way, they compare the shard's number for its last wipe too. Tables that are wiped
+//! together start to load again only when all have been told.
 
 use std::iter::from_fn;
 use std::sync::atomic::Ordering::SeqCst;

@@ -33,6 +33,28 @@ const EVENTS_PER_UNIT: u8 = 16;
 /// assert!(events.recv().await.is_none());
 /// # });
 /// ```
+///
+/// `expire` sends nothing for a new deadline.
+///
+/// # Falling behind
+///
+/// A subscriber that keeps reading gets room past its buffer, for what it cannot help:
+///
+/// - **The table's bulk work:** expiry, `clear`, `retain`, `retain_keys`, `resize`,
+///   `invalidate_tag`, and a write that evicts many entries. Until it has caught up, it may be
+///   behind by as many more events as the table had entries. So it hears them all at its own pace,
+///   unless later events pile up faster than it reads.
+/// - **Waiting for the processor.** If it awaits its events and was keeping up 100 ms ago, it may
+///   be up to 65,536 more behind, and writers yield to it. A buffer that you have chosen gets none
+///   of this room.
+///
+/// A subscriber has stopped if it leaves its events unread for a second, or has not begun to read
+/// by then. The table's expirer then cuts it down to its buffer. With no expirer, a write does that
+/// after 5 s.
+///
+/// Unread events hold clones of their keys and values. A subscriber that has stopped keeps up to
+/// its buffer of them alive. For `subscribe` that may be twice its buffer, and up to 255 more wait
+/// for each thread that writes.
 pub struct Events<K, V> {
     /// Dropping it unsubscribes. It goes first, so that no more events are built for this reader.
     _registration: Box<dyn Send + Sync>,

@@ -28,6 +28,25 @@ use tokio::time::Instant;
 /// assert_eq!(left, ["kept", "usual"]);
 /// # }
 /// ```
+///
+/// A TTL of over 500 years, or an idle limit of over 34, also means never. A store keeps whole
+/// milliseconds, rounded up, and takes over 200 years for never.
+///
+/// An entry's own `Expiry` replaces both of the table's limits. To keep the table's TTL and add an
+/// idle limit, use `DEFAULT.and_idle(d)`.
+///
+/// Fixed deadlines hold to 1 ms, and idle limits to 10 ms. Setting the system's clock does not move
+/// them. On Linux they count the time for which the machine is suspended, and on other systems they
+/// follow `Instant`, which may not.
+///
+/// Most entries pack their times into 16 bytes. These take about 50 B more, and their hits are
+/// slower:
+///
+/// - a life of over 70 minutes that is not a whole number of seconds, as `Expiry::at` may give
+/// - a TTL and an idle limit together, unless each is a round figure such as 90 s, 30 minutes or 7
+///   days; with `jitter` they are not
+/// - a deadline from `Expiry::at_system_time`
+/// - any entry of a table that is over two years old
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Expiry {
     pub(crate) fixed: Fixed,

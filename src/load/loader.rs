@@ -32,6 +32,17 @@ use crate::{BoxError, Error, Key, Value};
 /// assert_eq!(table.get("tide").await.unwrap(), Some(4));
 /// # });
 /// ```
+///
+/// It runs in a `load` span, inside its first caller's span.
+///
+/// A loader may read other tables, and its own through the weak handle from `downgrade`. An
+/// `ebbcache::Error` that it returns keeps its kind. Loads that it asks of its own table do not
+/// queue under `max_concurrent_loads`.
+///
+/// A loader that asks for its own key, directly or through other loads, fails at once with `Cycle`.
+/// So do separate loads that wait for each other, as far as a search of 256 waits reaches. Tokio
+/// does not tell which task spawned another, so a circle through a spawned task ends at
+/// `load_timeout`.
 #[async_trait]
 pub trait Loader<K, V>: Send + Sync + 'static {
     /// The key's value, or `None` if there is no such key. The future is dropped at
@@ -59,6 +70,40 @@ pub trait Loader<K, V>: Send + Sync + 'static {
 /// assert_eq!(table.get_many([2, 3, 4]).await.unwrap(), HashMap::from([(2, 1), (4, 2)]));
 /// # });
 /// ```
+///
+/// Each caller has its own `load_timeout`, and a write revokes only its own key. A batch runs in
+/// its first caller's span, and callers on different runtimes do not share one. While
+/// `max_concurrent_loads` holds a batch back, it goes on filling.
+///
+/// # When a batch fails
+///
+/// One caller's malformed key can fail a whole query. That error may quote the key, so no other
+/// caller gets it. The table tries a few callers' keys by themselves, and once one of them loads,
+/// it splits the rest in halves until the bad keys are alone. One bad key among 100 costs about 15
+/// more queries, within `max_concurrent_loads`. A panic is treated in the same way.
+///
+/// If the tries of four callers in a row fail with the same error, the source counts as down, and
+/// the other callers get that error. If the errors differ in any word, their causes included, it
+/// takes eight, and the others get a `Loader` error that quotes none of them. Until a query
+/// succeeds, failed batches then cost one more try a second.
+///
+/// The keys of one `get_many` fail together. They are tried apart only if another caller waits for
+/// one, or `error_backoff` would remember the error.
+///
+/// # Batch loaders that use tables
+///
+/// Lookups that an init or a loader makes side by side merge too, and wait 1 ms at most. So a page
+/// that looks up fifty customers inside its init makes two queries.
+///
+/// A key can be in the very batch that needs it, and two batches can need each other. That key then
+/// loads again alone, which is the one exception to one load for a key. Only if it then needs
+/// itself again is that a `Cycle`.
+///
+/// A task that the loader spawns looks like any other caller. So once a batch has run for 1 s, or
+/// an eighth of `load_timeout` if that is less, the keys that callers have asked for since it began
+/// load alone. One more starts each second, and more as these succeed, so a source that is only
+/// slow gets few of them. If one fails, the batch has half of the key's remaining time to bring a
+/// value. They need a free turn under `max_concurrent_loads`.
 #[async_trait]
 pub trait BatchLoader<K, V>: Send + Sync + 'static {
     /// The values of `keys`, which are distinct. A key that is left out does not exist, and one

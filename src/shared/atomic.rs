@@ -35,6 +35,16 @@ where
     /// assert_eq!(seats.update(&2, |left| left - 2).await?, None);
     /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
     /// ```
+    ///
+    /// It costs two round trips, and leaves no copy in memory. A key is too busy once a change has
+    /// waited five timeouts, or 65,536 callers wait, or other writes have kept coming first for
+    /// five timeouts and 3 s. A node that has lost two races makes the others wait for its next
+    /// try, so a distant node is not starved. If it dies then, they wait up to 3 s.
+    ///
+    /// When an atomic change edits a list, unknown fields stay with their items, whether those are
+    /// moved or are changed in place. If one change removes an item with unknown fields and adds
+    /// another elsewhere, that could be the same item, so the call fails with `Codec`. A part that
+    /// the closure moves to another field, or to another key of a map, counts as new.
     pub async fn update<Q>(&self, key: &Q, mut f: impl FnMut(&V) -> V) -> Result<Option<V>, Error>
     where
         K: Borrow<Q>,

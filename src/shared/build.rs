@@ -23,7 +23,7 @@ where
     ///
     /// Keys and values are stored through serde, as MessagePack. A call fails with `Codec` if its
     /// key or value would read back as another. Two versions of a type can run side by side:
-    /// `docs/deploys.md` says what each sees.
+    /// the [guide](crate::guide::sharing#two-versions-of-your-types) says what each sees.
     ///
     /// It fails with `Config` unless the name is 1 to 255 bytes, or after [`link`](Self::link) or
     /// `follow`. It never waits, so it cannot be cancelled midway.

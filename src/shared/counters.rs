@@ -1,4 +1,7 @@
 //! Counters. The increments that wait for one key go to the store as one change.
+//!
+//! Redis does that sum itself, unless the numbers are too large for Lua or the table has tags or
+//! reports. Otherwise it is a swap.
 
 use scopeguard::{ScopeGuard, guard};
 use serde::Serialize;

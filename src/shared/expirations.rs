@@ -1,4 +1,12 @@
 //! The entries that expire in the store.
+//!
+//! A *report* is a second copy of an entry that has a deadline, named by its key and stamp. The
+//! change that stores a value writes its report, and the change that ends a live value removes it.
+//! So a report whose value is not live is for an entry that expired.
+//!
+//! A listener *checks out* due reports for 5 s, and renews the one that it is working on. It takes
+//! as many as it can get through in 100 ms, and gives back the rest. A checkout looks at the entry
+//! in the same atomic step. If the value still lives, its report only gets a later time.
 
 use std::fmt;
 use std::pin::Pin;
@@ -24,6 +32,10 @@ type Decode<K, V> = Box<dyn Fn(&Report) -> Option<(K, V)> + Send + Sync>;
 /// An entry counts as taken when its listener asks for the next, or calls [`ack`](Self::ack). If the
 /// listener is dropped first, as when its task panics, another gets the entry at once. If its
 /// process dies, that takes about 5 s. An entry that a listener cannot decode is left for another.
+///
+/// Each listener gets entries roughly in the order of their deadlines, and a slow one holds up only
+/// the entry that it is working on. An entry whose limit was zero counts as deleted, and is not
+/// reported.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]

@@ -1,5 +1,12 @@
 //! The loop behind every atomic change: read the stored value, choose, and swap it if it is still
 //! the same.
+//!
+//! Calls for one key take turns within a node. A distant node could lose to a near one for ever. So
+//! after two losses it takes the key's *lock*: a lease with an even token, under which other swaps
+//! lose. Plain writes ignore locks, so the attempts have a time limit.
+//!
+//! A swap leaves no copy: an `expire` keeps the stamp, so the deadline that was read may be out of
+//! date.
 
 use std::any::type_name;
 use std::pin::pin;

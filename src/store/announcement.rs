@@ -1,4 +1,4 @@
-//! What linked tables tell each other. `docs/stored-format.md` describes the bytes.
+//! What linked tables tell each other. `docs/contributing/stored-format.md` describes the bytes.
 
 use std::sync::Arc;
 

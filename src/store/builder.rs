@@ -48,6 +48,10 @@ impl Store {
     /// TLS uses the process's rustls provider. If it has none, turn on the `tls-ring` or
     /// `tls-aws-lc` feature.
     ///
+    /// A PostgreSQL URL may also have `currentSchema` for `schema`, `target_session_attrs=primary`,
+    /// and `ssl=true` or `sslmode=no-verify` for `sslmode=require`. Idle connections send a TCP
+    /// keep-alive after 60 s, unless `keepalives_idle` gives other seconds.
+    ///
     /// ```
     /// let builder = ebbcache::Store::builder("redis://:hunter2@cache.internal");
     /// assert!(!format!("{builder:?}").contains("hunter2"), "it is safe to log");
@@ -98,6 +102,10 @@ impl StoreBuilder {
 
     /// The certificate authorities to trust in place of the system's, as PEM text. It turns TLS on.
     ///
+    /// A self-signed certificate may be its own authority. An X.509 version 1 certificate works
+    /// only if it is unchecked or self-signed. Beside `sslmode=disable`, a certificate given here
+    /// is refused, and those in the URL are ignored.
+    ///
     /// ```
     /// # #[cfg(feature = "redis")]
     /// # tokio_test::block_on(async {
@@ -138,6 +146,9 @@ impl StoreBuilder {
     ///
     /// An error or a panic counts as a refused login, and the store tries again. The wait for an
     /// answer is part of the four timeouts that a connection may take.
+    ///
+    /// Open connections keep their login. If the server ends one when its token expires, the node
+    /// reconnects as after any outage: it drops its copies, and calls that were in flight fail.
     ///
     /// ```
     /// # #[cfg(feature = "redis")]

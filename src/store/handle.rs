@@ -39,6 +39,34 @@ type ToEnd = Option<Vec<Weak<dyn EndsAtClose>>>;
 /// assert_eq!(Store::connect("mysql://localhost").await.unwrap_err().kind(), ErrorKind::Config);
 /// # });
 /// ```
+///
+/// # Overload
+///
+/// Each `Store` has one queue. A lone call leaves it at once. Calls that are waiting together share
+/// a round trip: a pipeline or script on Redis, one statement and one commit on SQL. So a busier
+/// node sends larger round trips, over the same connections.
+///
+/// - One node's writes to a key reach the store in order.
+/// - The node's own checks of the store, and the renewals of its leases, do not wait behind calls.
+/// - `get_many`, `set_many` and `delete_many` queue up to 500 keys or 4 MiB at a time, so they
+///   cannot fill the queue.
+/// - Once a table's calls are a timeout behind, every other round trip takes its newest. After a
+///   spike, most new calls then pass the backlog, which is gone within five timeouts.
+/// - A round trip takes up to 1,024 keys or 1 MiB, and less while round trips are slow.
+/// - While a table has 256 keys or more waiting, the tasks in the runtime's global queue count
+///   towards its limit of 65,536.
+/// - While over 1,000 calls wait, the repeats of failed writes slow down to 2,500 keys a second for
+///   each table.
+///
+/// # Outages
+///
+/// An outage begins when the server cannot be reached, or answers nothing on any connection for a
+/// timeout. A round trip that times out while others are answered fails only its own calls. A call,
+/// or each step of one that takes several, fails after eight timeouts at most. The pauses between
+/// attempts to reconnect grow from 0.1 s to 1 s, or to 5 s if the login is refused.
+///
+/// While a slot of a Redis Cluster migrates, an atomic change or a write with reports may have to
+/// wait for it. It is sent again for two timeouts, and then fails with nothing done.
 #[derive(Clone)]
 pub struct Store {
     pub(super) tier: Arc<dyn Tier>,

@@ -1,4 +1,28 @@
 //! The invalidations that take several steps: those of a table, and of a tag.
+//!
+//! A stored value carries a digest of each of its tags. The store has an index from a digest to
+//! entries, and a log like that of a local table. An invalidation takes three steps:
+//!
+//! 1. It puts the digest under way, and deletes the indexed entries page by page.
+//! 2. It invalidates the tag among its own node's copies.
+//! 3. It *concludes*: it sends a notice, on which each other node does the same, and logs the
+//!    digest.
+//!
+//! A lease comes with the log's latest number. A fill is refused if one of its digests is under way
+//! or was logged after that, or if the log can no longer tell. A digest stays under way for eight
+//! timeouts after a page, in case its node dies. If a full server has evicted the log meanwhile,
+//! the invalidation starts again.
+//!
+//! That leaves one race:
+//!
+//! 1. An invalidation concludes. Its notice is on its way to another node.
+//! 2. That node takes a lease for a page, with the new number.
+//! 3. The page's loader reads that node's old copy of a row.
+//!
+//! So a node whose lease has a number that it has not seen before *catches up* before it loads: it
+//! waits for a heartbeat, which arrives after every earlier notice. If none comes, it drops the
+//! copies of all its tables that have tags. A `Cache` with several shared tables logs its
+//! invalidation as one for all tables, and sends every notice before it concludes.
 
 use std::sync::Arc;
 
@@ -83,7 +107,7 @@ impl Store {
 }
 
 /// One invalidation of a tag in all these tables. Unless it succeeds, it is repeated, even if the
-/// future is never polled. `docs/fleet-design.md` has the reasons for the order of its steps.
+/// future is never polled. This module's header has the reasons for the order of its steps.
 pub(crate) fn invalidate_tag_in(
     mut tables: Vec<(Store, Arc<Space>)>,
     tag: &str,

@@ -21,6 +21,8 @@ use crate::{Key, Value};
 ///
 /// Keys and values are dropped after the lock, so their `Drop` may call the table.
 ///
+/// The call that would deadlock two tables whose closures call each other panics too.
+///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
 /// use std::time::Duration;

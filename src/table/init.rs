@@ -48,10 +48,6 @@ impl<K: Key, V: Value> Table<K, V> {
     /// The callers that waited for this init get the same error, which is why it is in an `Arc`.
     /// One that has another error type cannot return it, and runs its own init instead.
     ///
-    /// Of the builder's settings, `load_timeout`, `refresh_after` and the `stale_` ones apply to
-    /// inits, and so does `error_backoff` while a stale value can answer. `not_found_ttl` and
-    /// `max_concurrent_loads` do not.
-    ///
     /// ```
     /// # tokio_test::block_on(async {
     /// let numbers = ebbcache::Table::<String, u8>::new();
@@ -60,6 +56,24 @@ impl<K: Key, V: Value> Table<K, V> {
     /// assert_eq!(*parse("400").await.unwrap_err().kind(), std::num::IntErrorKind::PosOverflow);
     /// # });
     /// ```
+    ///
+    /// The table cannot run an init in the background, so the builder's settings work a little
+    /// differently:
+    ///
+    /// - `load_timeout` does not drop the init. After that long a caller that waits starts its own
+    ///   load, and the first value answers the others. A refresh that takes this long is not
+    ///   stored.
+    /// - Under `refresh_after`, one caller reloads an old entry, and the others get the old value
+    ///   at once. If the reload fails, that caller gets the old value too, and nobody tries again
+    ///   for 1 s.
+    /// - Under `stale_if_error`, an expired value answers when the init fails. Under
+    ///   `stale_if_slow`, only the callers that wait get it.
+    /// - Under `error_backoff`, no init runs after a failure for as long as an expired value can
+    ///   answer.
+    /// - `not_found_ttl` and `max_concurrent_loads` have no effect.
+    ///
+    /// If the compiler says that a captured variable cannot escape an `FnMut` closure, write the
+    /// closure inside the call, or as `async || { … }`.
     #[inline]
     #[doc(alias("try_get_with", "try_get_with_by_ref", "optionally_get_with"))]
     pub fn get_or_try_init<Q, E, F>(

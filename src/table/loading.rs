@@ -18,11 +18,6 @@ use crate::{BoxError, Entry, Error, Key, Table, Value, WeakTable};
 /// A write to the key beats the load: callers that are waiting get the loaded value, and the
 /// table does not keep it.
 ///
-/// # Cancelling
-///
-/// A load runs in its own task. Cancelling a call does not stop it, unless it is still queued by
-/// [`max_concurrent_loads`](crate::Builder::max_concurrent_loads) and has no other caller.
-///
 /// ```
 /// # tokio_test::block_on(async {
 /// let squares = ebbcache::Table::builder().loader_fn(|n: u32| async move { Ok(Some(n * n)) }).build();
@@ -32,6 +27,32 @@ use crate::{BoxError, Entry, Error, Key, Table, Value, WeakTable};
 /// assert_eq!(squares.delete(&3).await, Some(9));
 /// # Ok::<(), ebbcache::Error>(()) }).unwrap();
 /// ```
+///
+/// # Cancelling
+///
+/// A load runs in its own task. Cancelling a call does not stop it, unless it is still queued by
+/// [`max_concurrent_loads`](crate::Builder::max_concurrent_loads) and has no other caller.
+///
+/// # What revokes a load
+///
+/// A write *revokes* a load when it beats it. Every call that changes the key revokes its load. So
+/// do `delete`, `delete_if` and `update` when they find nothing. `clear` and `retain` revoke every
+/// load that overlaps them, since it may be made from an entry that they are about to remove.
+/// `retain_keys` revokes only the loads of the keys that it removes.
+///
+/// Expiry, eviction, `touch` and a `set_if_absent` that loses revoke nothing. Nor does `expire`,
+/// until the expiry that it gives is over.
+///
+/// # Several runtimes
+///
+/// A load runs on the runtime of the caller that began it, and callers on other runtimes share it.
+/// If that runtime ends, they load the key on their own. They do the same if it stands still, as a
+/// current-thread runtime does between two calls of `block_on`. That takes up to 2 s to notice, or
+/// a quarter of `load_timeout` if that is less. Either way, they wait no longer than `load_timeout`
+/// in all. Loads on a runtime that stands still do not count against `max_concurrent_loads`.
+///
+/// A caller that has no Tokio timers has its time kept by a thread named `ebbcache-timer`, which
+/// ends when no such caller is left.
 pub struct LoadingTable<K, V> {
     table: Table<K, V>,
     loader: Arc<TableLoader<K, V>>,
@@ -91,6 +112,11 @@ impl<K: Key, V: Value> LoadingTable<K, V> {
     /// together. It fails if any key fails, and the rest stay cached.
     ///
     /// Cancelling it does not stop a load that has started.
+    ///
+    /// With a batch loader it takes up all its missing keys in one step, which does not yield. With
+    /// a single-key loader it starts one load for each, and lets other tasks run after every 1,024
+    /// keys. `max_concurrent_loads` then spares the source: a queued key has no task, and takes
+    /// under 1 KB.
     ///
     /// ```
     /// # tokio_test::block_on(async {

@@ -8,7 +8,7 @@ use crate::events::Buffer;
 use crate::{Event, Events, Key, Value};
 
 impl<K: Key, V: Value> Table<K, V> {
-    /// Every event from now on. The table never waits for a subscriber. One that keeps reading
+    /// Every event from now on. No write waits for a subscriber to read. One that keeps reading
     /// hears all of the table's bulk work, such as a `clear` or a million entries that expire
     /// together. One that falls too far behind otherwise gets [`Event::Lagged`] and carries on: see
     /// [`event_buffer`](crate::Builder::event_buffer).

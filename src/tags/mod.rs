@@ -1,5 +1,32 @@
 //! Tags: what an entry's are, which keys carry one, and which were invalidated while a load ran.
-//! `docs/fleet-design.md` explains the race with loads.
+//!
+//! Each shard has an index from a tag's hash to the keys that carry it. A key stays there while it
+//! has an entry or a stale value. `invalidate_tag` asks each shard's index, so a hit never looks at
+//! tags.
+//!
+//! A running load is in no index, since its tags come from the value that it has yet to return:
+//!
+//! 1. A load reads customer 7 from the database.
+//! 2. Someone changes customer 7, and invalidates `customer:7`. No entry has that tag.
+//! 3. The load returns the old value.
+//!
+//! So a table also has a *log*, which numbers its invalidations. A load takes a *bookmark* in the
+//! log when it begins. Under its shard's lock, it stores its value only if none of that value's
+//! tags has been logged since, or is *under way*. An invalidation counts as under way first, then
+//! visits the shards, and is logged last. Whichever way they race, either the load sees the log or
+//! the visit sees the entry.
+//!
+//! It is logged last because a load that begins during the visits may read an entry that they have
+//! yet to reach. For the same reason a write with the tag is deleted at once meanwhile, and a
+//! `Cache` puts the tag under way in all its tables before it visits any.
+//!
+//! A caller that joined the load after step 2 must not get the old value either. So a refused load
+//! is marked as outdated, and callers that began after it go round again. A load that found nothing
+//! has no tags, and any invalidation outdates it. The index lists remembered misses, so that the
+//! visits remove them too.
+//!
+//! The log keeps only what some bookmark can still ask about. Past 30,000 invalidations, the oldest
+//! bookmarks count as outdated.
 
 mod index;
 mod log;

@@ -68,12 +68,11 @@ async fn other_roles_get_no_rights_to_our_tables() {
     Fleet::new(vec![elsewhere.connect().await.unwrap()]).tagged(0).await.set(1, 1).await.unwrap();
     assert_eq!(ask(&admin, OPEN).await, "1");
 
-    for page in [include_str!("../../CHANGELOG.md"), include_str!("../../docs/postgres.md")] {
-        admin.batch_execute("GRANT ALL ON ALL TABLES IN SCHEMA public TO anon").await.unwrap();
-        let closing = page.split("```sql").find(|block| block.contains("REVOKE")).unwrap();
-        admin.batch_execute(closing.split("```").next().unwrap()).await.unwrap();
-        assert_eq!(ask(&admin, OPEN).await, "0");
-    }
+    admin.batch_execute("GRANT ALL ON ALL TABLES IN SCHEMA public TO anon").await.unwrap();
+    let page = include_str!("../../docs/postgres.md");
+    let closing = page.split("```sql").find(|block| block.contains("REVOKE")).unwrap();
+    admin.batch_execute(closing.split("```").next().unwrap()).await.unwrap();
+    assert_eq!(ask(&admin, OPEN).await, "0");
     assert_eq!(fleet.tagged(1).await.get(&1).await.unwrap(), Some(1));
 }
 

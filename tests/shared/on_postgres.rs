@@ -157,7 +157,7 @@ async fn a_role_that_may_not_create_tables_uses_the_manuals_sql_and_can_lose_its
     refused(&limited, "may not create").await;
     run(include_str!("../../docs/postgres.md")
         .split("```")
-        .find_map(|block| block.strip_prefix("sql"))
+        .find_map(|block| block.strip_prefix("sql").filter(|sql| sql.contains("CREATE TABLE")))
         .unwrap())
     .await;
     run("REVOKE DELETE ON ebbcache_entries FROM service").await;

@@ -4,6 +4,18 @@
 //! Overload and outage are told apart by evidence. Calls that wait too long are `Overloaded`, and
 //! change nothing else. An outage begins only when the server cannot be reached, or answers
 //! nothing on any connection for a timeout.
+//!
+//! 1. A call becomes an `Op` in the `Queue`, which is plain data under one lock. A key has one
+//!    change on its way at most. Later ones wait in `KeyOrder`, where they merge if they can.
+//! 2. The op joins the `BatchQueue` for its kind; tables with tags or reports have their own. A
+//!    fixed number of runner tasks each get a connection, take the next `RoundTrip`, and send it.
+//!    Renewals of leases and reports have a runner of their own.
+//! 3. The runners together wake 48 callers at a time, and a table's `Admission` refuses new ones
+//!    early. Together they keep the store's own tasks running when the processor is the limit.
+//! 4. When a round trip is slow, the runner asks the feed for a heartbeat. An answer means that
+//!    only this one is slow, and silence begins an outage.
+//! 5. Every op leaves through `Queue::end`. If a write has failed, its invalidation joins the list
+//!    of `Pending` ones, which a task repeats.
 
 mod announce;
 mod announcements;

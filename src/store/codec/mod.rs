@@ -1,5 +1,5 @@
 //! Keys and values as a store holds them. It writes one format, and reads them all.
-//! `docs/stored-format.md` describes the bytes.
+//! `docs/contributing/stored-format.md` describes the bytes.
 
 mod envelope;
 #[cfg(test)]

@@ -1,4 +1,8 @@
 //! Values that another version of their type wrote, as during a deploy.
+//!
+//! A node finds out what another version wrote by encoding what it has decoded, and comparing the
+//! two. A field that only its own encoding has was missing. One that only the stored bytes have is
+//! unknown to it, and an atomic change copies that into its new value.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 

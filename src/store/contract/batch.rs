@@ -2,6 +2,9 @@
 //!
 //! Tables and back ends see only those types. `Request` and `Response` are for the way between
 //! them, where operations of all kinds share a queue.
+//!
+//! A back end matches on a `Batch`, which has a variant for each operation, and can answer it only
+//! with that type. So a new operation does not compile until every back end has it.
 
 use std::ops::Deref;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! What a store tells every node of a write. `docs/stored-format.md` describes the bytes.
+//! What a store tells every node of a write.
+//! `docs/contributing/stored-format.md` describes the bytes.
 
 use super::token::Token;
 

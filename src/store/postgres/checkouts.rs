@@ -1,4 +1,7 @@
 //! Checks reports out, and settles them.
+//!
+//! Listeners skip the rows that others have locked, so the index of reports' times needs no
+//! segments.
 
 use tokio_postgres::types::Type;
 

@@ -1,4 +1,9 @@
 //! Opens connections, each with the login of the moment.
+//!
+//! A connection is *direct* if the server's session started with its `application_name`, which is
+//! `ebbcache` unless the URL gives another. Only a direct session gets settings, prepared
+//! statements or `LISTEN`. Behind a pooler, each write is a transaction with settings of its own,
+//! and nothing stays on the session.
 
 use std::ops::Deref;
 use std::time::SystemTime;

@@ -2,6 +2,10 @@
 //!
 //! Every node reads the same numbered log, so a gap always shows. Where `LISTEN` works, a
 //! notification says when to read, and elsewhere the log is polled.
+//!
+//! The notification is sent after the commit, on another connection, because `NOTIFY` takes a lock
+//! that the whole server shares. Rows stay in the log for 60 s, and storing a loaded value writes
+//! none.
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};

@@ -1,4 +1,7 @@
 //! Writes to tables with tags or reports, each in one transaction with its rows there.
+//!
+//! A fill locks the log's counter before it checks the log. So an invalidation either is logged
+//! before that check, or finds the committed index rows.
 
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;

@@ -1,4 +1,7 @@
 //! Finds or creates the tables. `docs/postgres.md` has the same SQL, for those who run it by hand.
+//!
+//! CockroachDB commits before each change of the schema. So there, each table's indexes are inside
+//! its `CREATE TABLE`.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -296,7 +299,6 @@ fn the_manual_has_the_sql_that_the_code_runs() {
     let manual = include_str!("../../../docs/postgres.md");
     assert!(manual.contains(&format!("{};\n{MARK}", main_tables(false).statements.join(";\n"))));
     assert!(manual.contains(&index_tables(false).statements.join(";\n")));
-    let manual = include_str!("../../../docs/cockroachdb.md");
     assert!(
         [ROW_LEVEL_TTL.trim(), TAGS_INDEXES, EXPIRIES_INDEXES].iter().all(|it| manual.contains(it))
     );

@@ -1,4 +1,8 @@
 //! How statements are run: alone, or several in one transaction and one round trip.
+//!
+//! Writes run under `READ COMMITTED`, whatever the default is. They wait nine tenths of the store's
+//! timeout for a lock, and are retried after a deadlock. On CockroachDB they are `SERIALIZABLE`,
+//! since it takes no lock for `DO UPDATE … WHERE false`.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;

@@ -1,4 +1,7 @@
 //! Calls `edit.lua`, which changes an entry together with the other keys in its slot.
+//!
+//! A cluster client may send a script twice. The first run leaves a receipt in the key's slot, and
+//! the second repeats its answer.
 
 use std::sync::LazyLock;
 use std::time::Duration;

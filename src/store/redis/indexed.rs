@@ -1,4 +1,25 @@
-//! Reads and writes of tables with tags or reports. `docs/fleet-design.md` explains the steps.
+//! Reads and writes of tables with tags or reports.
+//!
+//! A cluster cannot change an entry and a tag's sorted set in one script. A write takes three
+//! steps, on a single server too:
+//!
+//! 1. It adds the value's stamp and key to each tag's set, until the value's deadline. A fill then
+//!    checks the log.
+//! 2. It stores the value.
+//! 3. It removes the members of the value that it replaced. If one of its own is gone, an
+//!    invalidation has passed, and it deletes its value.
+//!
+//! A write that fails between these steps loses no entry. It may leave a member behind, as an
+//! eviction does.
+//!
+//! A read believes a value only if each of its tags' sets lists that stamp, and otherwise deletes
+//! it. So a set that is evicted or flushed costs a reload. A replaced value stays listed for 1 s,
+//! for the reads that have just fetched it. Its score then ends in .5, so that those reads do not
+//! prolong it. A set expires with its last member.
+//!
+//! A key's reports are in a hash in that key's slot. The times are in eight sorted sets for each
+//! table, which spread over a cluster's shards. They are written in the same three steps as tags,
+//! and only say where to look.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The names of Redis keys and members. `docs/stored-format.md` lists them.
+//! The names of Redis keys and members. `docs/contributing/stored-format.md` lists them.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;

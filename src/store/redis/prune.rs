@@ -1,4 +1,10 @@
 //! Takes members out of the indexes once their values are gone, as after an eviction.
+//!
+//! A member whose value is missing may belong to a write between steps 1 and 2 of `indexed`. So
+//! step 3 *confirms* a member, by its score, and only a confirmed one is removed at once. Any other
+//! is given eight timeouts.
+//!
+//! That keeps an index within twice what is held. Each look counts as a use of its entry.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;

@@ -1,4 +1,8 @@
 //! Deletes the values that a tag's set lists, a page at a time.
+//!
+//! An `update` replaces one member with another, and a scan in pages could miss both. So while a
+//! set is being scanned, replaced members stay in it. An invalidation deletes whatever value a
+//! listed key now has, if that carries the tag.
 
 use super::connection::TimedConnection;
 use super::log::log_number;

@@ -42,7 +42,7 @@ async fn the_least_role_conforms_in_a_schema_made_by_hand() {
     refused(builder(), &["may not create", "docs/postgres.md"]).await;
 
     let blocks = include_str!("../../../docs/postgres.md").split("```");
-    let [tables, more, schema, _] =
+    let [schema, tables, more, _] =
         Vec::from_iter(blocks.filter_map(|it| it.strip_prefix("sql")))[..]
     else {
         panic!("the manual has four blocks of SQL")

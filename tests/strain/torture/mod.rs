@@ -2,6 +2,22 @@
 //!
 //! `EBBCACHE_TORTURE_SECONDS` sets the least length, and `EBBCACHE_TORTURE_SEED` chooses the
 //! faults, their order and each caller's calls.
+//!
+//! Four nodes read, load, run inits, write, delete, clear and invalidate tags against a source of
+//! truth with versions. They also count, listen for expirations, and use a linked table. Calls are
+//! cancelled, writes arrive after their repeats, and servers restart and fail over. A checker then
+//! fails on:
+//!
+//! - a value older than the manual allows, or a call that outlasted its bound
+//! - any key that differs from the source once all is quiet, on any node or on a new one
+//! - a counter below its answered increments, or above those that were tried
+//! - a report that is missing or wrong, or that came twice although its listener lived and could
+//!   reach the store
+//! - a lease, a connection or a task left behind
+//!
+//! The seed does not choose the timing. After an outage, the checker gives a node 3 s to reconnect
+//! and repeat its invalidations. Each deployment needs about a core for that: with less, some
+//! repeats of tags come late.
 
 mod at_rest;
 mod caller;

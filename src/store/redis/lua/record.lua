@@ -1,4 +1,4 @@
--- What every script starts with. docs/stored-format.md describes the header.
+-- What every script starts with. docs/contributing/stored-format.md describes the header.
 local LAYOUT, SIZE, MAGIC, NONE = '>c2c8I8I8I8c8I8', 50, 'e1', string.rep('\0', 8)
 -- The offset of the third byte of the value. It is text, since Redis is slow to spell a number.
 local END_OF_HEAD = '52'

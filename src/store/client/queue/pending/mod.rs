@@ -5,6 +5,24 @@
 //!   was loaded from before the invalidation outlasts it, whenever that load ends.
 //! - Its `Reach` says which written values it removes too.
 //! - Until then, the node does not believe a value that the repeat will remove.
+//!
+//! Keys are repeated in rounds. Each tag or table is repeated by itself, since a large one may take
+//! minutes.
+//!
+//! A repeat cannot go by a value's age alone:
+//!
+//! 1. An init reads the old row.
+//! 2. The row changes, and its `delete` fails.
+//! 3. The init stores the old row, which is now younger than that `delete`.
+//!
+//! So each stored value says whether it can be loaded again. A repeat removes a written value only
+//! if that is older than the failure, and after a failed `set`, not at all. With a loader, every
+//! value can be loaded again.
+//!
+//! A cancelled `set` has no return to wait for. If it has not left yet, it is never sent. Otherwise
+//! it may land after another node's `delete`, so its repeat also removes the value with its stamp.
+//! There is one exception: a value that replaced a written one stays, since the key would otherwise
+//! be left with neither. The server marks the values that did not.
 
 mod under_way;
 
