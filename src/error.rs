@@ -46,7 +46,7 @@ struct Details {
 pub enum ErrorKind {
     /// The loader returned an error.
     Loader,
-    /// The loader panicked, or other user code did while its value was stored.
+    /// The loader panicked, or other user code did while a load or an increment was stored.
     Panicked,
     /// The load outlasted [`load_timeout`](crate::Builder::load_timeout).
     TimedOut,
@@ -65,7 +65,8 @@ pub enum ErrorKind {
     Codec,
     /// A key or a value is past the shared store's limit.
     TooLarge,
-    /// The shared store answers, but has more calls than it can take. This one changed nothing.
+    /// The shared store answers, but it or one key has more calls than it can take. This one
+    /// changed nothing.
     Overloaded,
 }
 

@@ -3,6 +3,9 @@
 //! Redis does that sum itself, unless the numbers are too large for Lua or the table has tags or
 //! reports. Otherwise it is a swap.
 
+use std::panic::AssertUnwindSafe;
+
+use futures::FutureExt;
 use scopeguard::{ScopeGuard, guard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -56,7 +59,7 @@ impl<K: Key + Serialize + DeserializeOwned> SharedTable<K, i64> {
                 runtime.spawn(task);
             }
         }
-        let cause = "an increment needs a Tokio runtime, and a `tags_by` that does not panic";
+        let cause = "an increment needs a Tokio runtime";
         answer.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::NoRuntime, cause)))
     }
 
@@ -68,7 +71,10 @@ impl<K: Key + Serialize + DeserializeOwned> SharedTable<K, i64> {
         async move {
             let (table, encoded) = &*serving;
             while let Some(batch) = table.node.increments.take(encoded) {
-                let added = table.add(&key, &batch).await;
+                let added = AssertUnwindSafe(table.add(&key, &batch)).catch_unwind().await;
+                let added = added.unwrap_or_else(|_| {
+                    Err(Error::new(ErrorKind::Panicked, "`tags_by` or the key's code panicked"))
+                });
                 let mut count = added.as_ref().map_or(0, |(before, _)| *before);
                 for WaitingIncrement { by, reply, .. } in batch {
                     count = count.saturating_add(by);
