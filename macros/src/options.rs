@@ -4,7 +4,8 @@ use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::{Error, Expr, Ident, Result, Token, ext::IdentExt, parenthesized, token};
 
-const FORMS: &str = "write `setting = value`, `skip(argument)` or `table = expression`";
+const FORMS: &str =
+    "write `setting = value`, `setting = (a, b)`, `skip(argument)` or `table = expression`";
 
 #[derive(Default)]
 pub(crate) struct Options {

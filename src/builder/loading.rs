@@ -9,7 +9,7 @@ use crate::load::{FnLoader, UserLoader};
 use crate::{BatchLoader, BoxError, Key, Loader, Value};
 
 impl<K: Key, V: Value, L> Builder<K, V, L> {
-    /// Puts `loader` behind misses. With no bound and no expiry, a table that has any kind of
+    /// Puts `loader` behind misses. With no bound and no expiry, a local table that has any kind of
     /// loader keeps 100,000 entries: see [`max_entries`](Self::max_entries).
     ///
     /// ```

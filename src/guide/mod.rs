@@ -9,20 +9,20 @@
 //! | look something up | [settings], [cookbook], [performance] |
 //! | come from another cache | [moving] |
 
-/// Makes a module of a page in `docs`. Without the feature that its programs need, the page is
+/// Makes a module of a page in `docs`. Without the features that its programs need, the page is
 /// shown, and they are not run.
 macro_rules! page {
-    ($name:ident $(, needs $feature:literal)?) => {
-        // The first definition of a link wins, so these replace the page's own, which lead to files.
+    ($name:ident $(, needs $($feature:literal),+)?) => {
+        // The first definition of a link wins, so these replace the page's links to files.
         #[doc = include_str!("links.md")]
         #[doc = include_str!(concat!("../../docs/", stringify!($name), ".md"))]
-        $(#[cfg(any(not(doctest), feature = $feature))])?
+        $(#[cfg(any(not(doctest), all($(feature = $feature),+)))])?
         pub mod $name {}
     };
 }
 
 page!(tables);
-page!(loading, needs "macros");
+page!(loading, needs "macros", "shared");
 page!(guarantees);
 page!(expiry);
 page!(capacity);

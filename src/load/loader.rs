@@ -96,8 +96,7 @@ pub trait Loader<K, V>: Send + Sync + 'static {
 /// that looks up fifty customers inside its init makes two queries.
 ///
 /// A key can be in the very batch that needs it, and two batches can need each other. That key then
-/// loads again alone, which is the one exception to one load for a key. Only if it then needs
-/// itself again is that a `Cycle`.
+/// loads again alone. Only if it then needs itself again is that a `Cycle`.
 ///
 /// A task that the loader spawns looks like any other caller. So once a batch has run for 1 s, or
 /// an eighth of `load_timeout` if that is less, the keys that callers have asked for since it began

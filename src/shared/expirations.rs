@@ -31,7 +31,8 @@ type Decode<K, V> = Box<dyn Fn(&Report) -> Option<(K, V)> + Send + Sync>;
 ///
 /// An entry counts as taken when its listener asks for the next, or calls [`ack`](Self::ack). If the
 /// listener is dropped first, as when its task panics, another gets the entry at once. If its
-/// process dies, that takes about 5 s. An entry that a listener cannot decode is left for another.
+/// process dies or is cut off, that takes about 5 s. An entry that a listener cannot decode is left
+/// for another.
 ///
 /// Each listener gets entries roughly in the order of their deadlines, and a slow one holds up only
 /// the entry that it is working on. An entry whose limit was zero counts as deleted, and is not

@@ -102,6 +102,8 @@ impl StoreBuilder {
 
     /// The certificate authorities to trust in place of the system's, as PEM text. It turns TLS on.
     ///
+    /// PostgreSQL checks the host name too only with `sslmode=verify-full`.
+    ///
     /// A self-signed certificate may be its own authority. An X.509 version 1 certificate works
     /// only if it is unchecked or self-signed. Beside `sslmode=disable`, a certificate given here
     /// is refused, and those in the URL are ignored.

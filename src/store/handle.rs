@@ -145,7 +145,8 @@ impl Store {
     }
 
     /// `Ok` while calls and invalidations both work, and otherwise the cause. It makes no round
-    /// trip, so it suits a readiness check. An overloaded store is healthy.
+    /// trip. An overloaded store is healthy. Every node fails it together, so it suits an alert or
+    /// a rollout's check better than a load balancer's.
     ///
     /// ```
     /// # tokio_test::block_on(async {

@@ -15,9 +15,9 @@ impl<K: Key, V: Value> Table<K, V> {
     ///
     /// An error, a panic or cancelling the call before `f` has ended changes nothing.
     ///
-    /// A load, an `expire`, expiry and eviction cause no conflict. The call counts as no hit, and
-    /// does not restart idle time. For a change that needs no `.await`, `update` and `upsert` cost
-    /// less.
+    /// A load, an `expire`, expiry and eviction cause no conflict, but an outage that empties a
+    /// linked or following table does. The call counts as no hit, and does not restart idle time.
+    /// For a change that needs no `.await`, `update` and `upsert` cost less.
     ///
     /// ```
     /// # tokio_test::block_on(async {
