@@ -1,5 +1,7 @@
 //! Shared tables. One conformance suite runs on every store, and the servers are real.
 
+#[cfg(all(feature = "redis", feature = "postgres"))]
+mod cluster_bus;
 mod conformance;
 #[cfg(all(feature = "redis", feature = "postgres"))]
 mod deployed;

@@ -48,8 +48,16 @@ pub fn cluster() -> (Vec<Process>, String) {
 
 /// A server for each list of arguments. The first three share the slots.
 pub fn cluster_of(arguments: &[Vec<&str>]) -> Vec<Process> {
+    joined(arguments.iter().map(|own| lone_cluster_node(own)).collect())
+}
+
+pub fn lone_cluster_node(arguments: &[&str]) -> Process {
     let common = ["--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1"];
-    let nodes = Vec::from_iter(arguments.iter().map(|own| server(&[&common[..], own].concat())));
+    server(&[&common, arguments].concat())
+}
+
+/// Makes one cluster of these servers. The first three share the slots.
+pub fn joined(nodes: Vec<Process>) -> Vec<Process> {
     let first: String = run(&nodes[0], "CLUSTER NODES");
     let bus = first.split(['@', ',', ' ']).nth(2).unwrap();
     for (node, epoch) in nodes.iter().zip(1..) {

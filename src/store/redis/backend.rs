@@ -77,7 +77,7 @@ impl Redis {
     async fn announce(&self, on: &TimedConnection, announce: &Announce) -> Reply<()> {
         let mut publish = redis::cmd("PUBLISH");
         publish.arg(&self.channel).arg(&announce.notice);
-        let sent = on.connection.query::<()>(&publish);
+        let sent = self.publish_at_hub(&on.connection, publish);
         tokio::try_join!(biased; sent, self.check_primary(&on.connection)).map(drop)
     }
 }

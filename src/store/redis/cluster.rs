@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use futures::FutureExt;
 use futures::future::select_ok;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
-use redis::cluster_routing::{RoutingInfo, SingleNodeRoutingInfo};
+use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, Slot, SlotAddr};
 use redis::{Cmd, ErrorKind, FromRedisValue, RedisConnectionInfo, RedisResult, Value};
 use tokio::time::timeout;
 
@@ -27,6 +28,14 @@ pub(crate) struct Cluster {
     opener: Arc<Opener>,
     /// The host in the URL that answered first.
     entrance: Arc<str>,
+}
+
+/// Some slots, and the primary that has them.
+pub(super) struct SlotRange {
+    slots: RangeInclusive<u16>,
+    pub(super) primary: Address,
+    /// Nodes may know the primary by different addresses, but all know it by this.
+    pub(super) id: Option<Value>,
 }
 
 impl Cluster {
@@ -61,9 +70,30 @@ impl Cluster {
     }
 
     pub(super) async fn primaries(&self) -> RedisResult<Vec<Address>> {
-        let shards = shards(slots().query_async(&mut self.client.clone()).await?, &self.entrance)?;
-        let primaries = shards.into_iter().filter_map(|nodes| nodes.into_iter().next());
-        Ok(Vec::from_iter(BTreeSet::from_iter(primaries)))
+        let ranges = ranges(slots().query_async(&mut self.client.clone()).await?, &self.entrance)?;
+        Ok(Vec::from_iter(BTreeSet::from_iter(ranges.into_iter().map(|range| range.primary))))
+    }
+
+    /// The range that has the key's slot, by the word of the node that is `asked`, or else of any.
+    pub(super) async fn range_of(
+        &self,
+        key: &[u8],
+        asked: Option<&Address>,
+    ) -> RedisResult<Option<SlotRange>> {
+        let answer = match asked {
+            Some(node) => self.query_at(node, &slots()).await?,
+            None => slots().query_async(&mut self.client.clone()).await?,
+        };
+        let slot = Some(Slot::for_key(key));
+        let has_slot = |range: &SlotRange| range.slots.clone().any(|it| Slot::new(it) == slot);
+        Ok(ranges(answer, &self.entrance)?.into_iter().find(has_slot))
+    }
+
+    /// Runs a command that has no key on the primary that has this one.
+    pub(super) async fn run_beside(&self, key: &[u8], command: Cmd) -> RedisResult<()> {
+        let node = SingleNodeRoutingInfo::SpecificNode(Route::with_key(key, SlotAddr::Master));
+        let reply = self.client.clone().route_command(command, RoutingInfo::SingleNode(node)).await;
+        reply?.extract_error().map(drop)
     }
 
     pub(super) async fn query_at<T: FromRedisValue>(
@@ -87,14 +117,19 @@ fn slots() -> Cmd {
     redis::cmd("CLUSTER").arg("SLOTS").take()
 }
 
-/// Each range's primary, and then its replicas. A node with no host is on the one that was `asked`.
-fn shards(ranges: Vec<Vec<Value>>, asked: &str) -> RedisResult<Vec<Vec<Address>>> {
-    let address = |node: Value| {
-        let mut node = Vec::<Value>::from_redis_value(node)?;
+/// Reads the answer to `CLUSTER SLOTS`. A node with no host is on the one that was `asked`.
+fn ranges(answer: Vec<Vec<Value>>, asked: &str) -> RedisResult<Vec<SlotRange>> {
+    let range = |mut fields: Vec<Value>| {
+        // The replicas follow.
+        fields.truncate(3);
+        let (first, last, mut node) =
+            <(u16, u16, Vec<Value>)>::from_redis_value(Value::Array(fields))?;
+        let id = node.get(2).cloned();
         node.truncate(2);
         let (host, port) = <(Option<String>, u16)>::from_redis_value(Value::Array(node))?;
         let host = host.filter(|host| !["", "0.0.0.0", "::"].contains(&host.as_str()));
-        Ok((host.unwrap_or_else(|| asked.into()), port))
+        let primary = (host.unwrap_or_else(|| asked.into()), port);
+        Ok(SlotRange { slots: first..=last, primary, id })
     };
-    ranges.into_iter().map(|range| range.into_iter().skip(2).map(address).collect()).collect()
+    answer.into_iter().filter(|fields| fields.len() > 2).map(range).collect()
 }

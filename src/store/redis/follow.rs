@@ -36,14 +36,15 @@ impl Redis {
             let following = sentinels.map(|it| it.until_failover(&self.connector.endpoints));
             let (elected, failover) = following.unzip();
             let primaries = urgent.primaries().await?;
-            let address = match &urgent {
-                // Every node of a cluster hears every message.
-                Connection::Cluster(_) => fastrand::choice(&primaries).cloned().flatten(),
-                Connection::Single(_) => elected.flatten(),
+            let hub = match &urgent {
+                Connection::Cluster(cluster) => Some(self.find_hub(cluster.clone()).await?),
+                Connection::Single(_) => None,
             };
-            Ok((self.subscribe(address, &echo).await?, urgent, primaries, failover))
+            let (hub, hub_moved) = hub.unzip();
+            let messages = self.subscribe(hub.or(elected.flatten()), &echo).await?;
+            Ok((messages, urgent, primaries, failover, hub_moved))
         };
-        let (mut messages, urgent, primaries, failover) =
+        let (mut messages, urgent, primaries, failover, hub_moved) =
             within(session.connect_limit, open).await?;
         let (beat, mut beats) = mpsc::unbounded_channel();
         let listen = async {
@@ -94,6 +95,7 @@ impl Redis {
             ended = listen => ended,
             ended = prove => ended,
             Some(fault) = OptionFuture::from(failover) => Err(fault),
+            Some(fault) = OptionFuture::from(hub_moved) => Err(fault),
         }
     }
 

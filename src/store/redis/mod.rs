@@ -11,6 +11,7 @@ mod connector;
 mod edits;
 mod endpoints;
 mod follow;
+mod hub;
 mod indexed;
 mod log;
 mod names;
