@@ -1,6 +1,6 @@
 //! Links work both as files and in rustdoc.
 
-use pulldown_cmark::{LinkType, Tag, TagEnd};
+use pulldown_cmark::{BrokenLink, LinkType, Options, Parser, Tag, TagEnd};
 
 use crate::pages::{Page, guide, manual};
 
@@ -17,6 +17,17 @@ fn links(page: &Page) -> Vec<(Option<String>, String)> {
         }
     }
     links
+}
+
+fn undefined_labels(page: &Page) -> Vec<String> {
+    let mut labels = Vec::new();
+    let note = |link: BrokenLink| {
+        labels.push(link.reference.to_string());
+        None
+    };
+    Parser::new_with_broken_link_callback(&page.text, Options::ENABLE_TABLES, Some(note))
+        .for_each(drop);
+    labels
 }
 
 fn has_anchor(page: &Page, anchor: &str) -> bool {
@@ -36,10 +47,7 @@ fn each_leads_to_a_file_and_a_heading_that_exist() {
             let linked = Page::read(path);
             assert!(anchor.is_empty() || has_anchor(&linked, anchor), "{:?}: {target}", page.path);
         }
-        // A label with no definition is left as text, with its brackets.
-        for (_, text) in page.elements(|end| matches!(end, TagEnd::Item | TagEnd::Paragraph)) {
-            assert!(!text.contains("][") || text.contains("[text]"), "{:?}: {text}", page.path);
-        }
+        assert_eq!(undefined_labels(page), [""; 0], "{:?}", page.path);
     }
 }
 

@@ -7,6 +7,7 @@ use futures::future::try_join_all;
 
 use crate::faults::PATIENT_MS;
 use crate::fleet::*;
+use crate::migrations::Migration;
 use crate::servers::process::Process;
 use crate::servers::proxy::Proxy;
 use crate::servers::redis::{self, run};
@@ -90,11 +91,7 @@ async fn nor_does_it_once_the_feeds_slot_has_moved() {
     let from = rig.listeners().iter().position(|count| *count == NODES).unwrap();
     let to = (from + 1) % 3;
     let slot: u16 = run(&rig.servers[0], &format!("CLUSTER KEYSLOT {LOG_OF_TAGS}"));
-    let id = |server: usize| run::<String>(&rig.servers[server], "CLUSTER MYID");
-    run::<()>(&rig.servers[to], &format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
-    for server in [to, from, (to + 1) % 3] {
-        run::<()>(&rig.servers[server], &format!("CLUSTER SETSLOT {slot} NODE {}", id(to)));
-    }
+    Migration::of_slot(&rig.servers, slot, &rig.servers[to]).finish();
     eventually(async || rig.listeners()[to] == NODES).await;
     rig.invalidations_reach_every_node_although_the_bus_breaks().await;
 }

@@ -18,16 +18,20 @@ fn id(node: &Process) -> String {
     run(node, "CLUSTER MYID")
 }
 
-/// The move of the slot that has a key of the table `rows`.
-struct Migration<'a> {
+/// The move of one slot.
+pub struct Migration<'a> {
     slot: u16,
     from: &'a Process,
     to: &'a Process,
 }
 
 impl<'a> Migration<'a> {
+    /// Moves the slot that has this key of the table `rows`.
     fn begin(nodes: &'a [Process], key: u32, to: &'a Process) -> Self {
-        let slot = slot_of(nodes, key);
+        Self::of_slot(nodes, slot_of(nodes, key), to)
+    }
+
+    pub fn of_slot(nodes: &'a [Process], slot: u16, to: &'a Process) -> Self {
         let from = &nodes[owner_of(slot)];
         run::<()>(to, &format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
         run::<()>(from, &format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
@@ -43,7 +47,7 @@ impl<'a> Migration<'a> {
         }
     }
 
-    fn finish(self) {
+    pub fn finish(self) {
         self.move_keys();
         for node in [self.to, self.from] {
             run::<()>(node, &format!("CLUSTER SETSLOT {} NODE {}", self.slot, id(self.to)));
